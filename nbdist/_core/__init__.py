@@ -1,0 +1,1 @@
+"""Parameters, covariances and the base classes, in Python and in compiled code."""

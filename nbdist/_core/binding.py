@@ -1,0 +1,135 @@
+"""Connect a family's kernels to its fields, by the names of their arguments.
+
+A field is a parameter, or a constant that the kernel of the same name derives from other
+fields. A kernel's arguments come in this order: the point (``x`` or ``p``) or a ``stream``;
+fields; ``out``, or ``d_<parameter>`` for each array parameter; ``work``.
+"""
+
+import functools
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from nbdist._engine.formula import RESULT, STREAM, TOTAL, WORK, Formula, Role, Slot
+from nbdist._jit import Real, rint, select
+from nbdist._jit.compiler import wrapping
+from nbdist.kernels.elementary import INF, exp, isnan
+
+LOG_DENSITIES = ("logpdf", "log_weight", "loglik", "score")
+"""Methods that give -inf, not NaN, for a distribution that is not valid."""
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """A kernel as one family calls it."""
+
+    formula: Formula
+    fields: tuple[str, ...]
+    takes_out: bool
+    work: int
+
+
+def find(family: Any, name: str) -> Any:
+    """Return one of a family's kernels."""
+    if not hasattr(getattr(family.kernels, name, None), "simd"):
+        raise NotImplementedError(f"{family.__name__} has no {name} kernel")
+    return getattr(family.kernels, name)
+
+
+def arguments(function: Any) -> tuple[str, ...]:
+    """Return the names of a kernel's arguments."""
+    return tuple(inspect.signature(function).parameters)
+
+
+@functools.cache
+def slot(family: Any, field: str) -> Slot:
+    """Return how kernels get a field. A derived array has the shape of a point."""
+    if field in family._parameters:
+        return family._parameters[field].slot
+    return Slot(Role.READ, len(family.event_axes) * ("out" in arguments(find(family, field))))
+
+
+@functools.cache
+def bind(family: Any, method: str) -> Binding:
+    """Return the kernel behind a method or a derived field."""
+    function, names = _kernel(family, method)
+    rank = len(family.event_axes)
+    point = Slot(Role.READ, rank)
+    known = {"x": point, "p": point, "stream": STREAM, "out": Slot(Role.WRITE, rank), "work": WORK}
+    returns = [] if "out" in names else [TOTAL if method in ("loglik", "score") else RESULT]
+    if method == "score":
+        for name, parameter in family._parameters.items():
+            known[f"d_{name}"] = Slot(Role.ADD, parameter.slot.rank)
+            returns += [] if parameter.axes else [TOTAL]
+    # A parameter may be called p; the point is the first argument.
+    special = [n in known and (i == 0 or n not in family._parameters) for i, n in enumerate(names)]
+    fields = tuple(name for name, is_special in zip(names, special, strict=True) if not is_special)
+    slots = [known[n] if s else slot(family, n) for n, s in zip(names, special, strict=True)]
+    return Binding(Formula(function, (*slots, *returns)), fields, "out" in names, function.work)
+
+
+@functools.cache
+def _kernel(family: Any, method: str) -> tuple[Any, tuple[str, ...]]:
+    if method in ("loglik", "pdf"):
+        function, names = _kernel(family, "logpdf")
+        return _exponential(function) if method == "pdf" else function, names
+    if method == "logpdf" and not hasattr(family.kernels, "log_density"):
+        function, names = _kernel(family, "log_weight")
+        return _normalised(function), (names[0], "log_normalizer", *names[1:])
+    function = find(family, "log_density" if method == "logpdf" else method)
+    if method in ("logpdf", "log_weight") and not family.event_axes:
+        return _on_support(function, family._discrete), arguments(function)
+    return function, arguments(function)
+
+
+def _on_support(function: Any, discrete: bool) -> Any:
+    @wrapping(function, tag=discrete)
+    def on_support(x: Real, *rest: Any) -> Real:
+        outside = (abs(x) == INF) | (rint(x) != x) if discrete else abs(x) == INF
+        return select(isnan(x), x, select(outside, -INF, function(x, *rest)))
+
+    return on_support
+
+
+def _normalised(log_weight: Any) -> Any:
+    @wrapping(log_weight)
+    def normalised(x: Any, log_normalizer: Real, *rest: Any) -> Real:
+        return log_weight(x, *rest) - log_normalizer
+
+    return normalised
+
+
+def _exponential(logpdf: Any) -> Any:
+    @wrapping(logpdf)
+    def exponential(*args: Any) -> Real:
+        return exp(logpdf(*args))
+
+    return exponential
+
+
+@functools.cache
+def derived(family: Any) -> tuple[str, ...]:
+    """Return the derived fields that compiled code may need, each after those it rests on."""
+    order: dict[str, None] = {}
+
+    def visit(names: tuple[str, ...]) -> None:
+        for name in names:
+            if name not in family._parameters and name not in order:
+                visit(bind(family, name).fields)
+                order[name] = None
+
+    visit(("log_normalizer",))
+    for condition in family.constraints:
+        visit(arguments(condition.accepts))
+    for method in methods(family):
+        visit(bind(family, method).fields)
+    return tuple(order)
+
+
+_OPTIONAL = ("draw", "cdf", "sf", "logcdf", "logsf", "ppf", "isf", "mahalanobis", "grad_logpdf")
+
+
+def methods(family: Any) -> tuple[str, ...]:
+    """Return the methods that a family has kernels for."""
+    present = [name for name in (*_OPTIONAL, "score") if hasattr(family.kernels, name)]
+    return ("logpdf", "pdf", "loglik", "log_weight", *present)

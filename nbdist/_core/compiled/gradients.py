@@ -1,0 +1,146 @@
+"""`loglik_and_grad` in compiled code."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from nbdist._core.compiled import covariance
+from nbdist._core.compiled.methods import batch_axes, over_batch
+from nbdist._core.compiled.types import DistributionType, member
+from nbdist._core.packing import Form
+from nbdist._jit import Array, kernel, strong
+from nbdist._jit.calls import Call, primitive
+from nbdist._jit.compiler import call, forward, named, wrapping
+from nbdist._jit.scratch import fill_nan, type_cell
+from nbdist.kernels.elementary import INF, NAN
+
+
+def _together(*functions: Any) -> Any:
+    """Return a function that calls each kernel with its arguments, and returns their results."""
+
+    def typer(context: Any, *args: types.Type) -> Call:
+        calls = [call(function, context, *args) for function in functions]
+        ty = types.Tuple([each.returns for each in calls])
+
+        def emit(context: Any, builder: Any, *values: Any) -> Any:
+            return context.make_tuple(
+                builder, ty, [c.emit(context, builder, *values) for c in calls]
+            )
+
+        return Call(ty, emit)
+
+    @primitive(typer)
+    def together(*args: Any) -> Any:
+        """Emit the calls."""
+
+    return together
+
+
+def _array_steps(name: str, place: int) -> tuple[Any, Any]:
+    def start(dist: Any) -> Array:
+        return np.zeros(member(dist, name).shape)
+
+    def finish(dist: Any, sums: Any, finite: bool) -> Array:
+        if not finite:
+            fill_nan(sums[place])
+        return sums[place]
+
+    return start, finish
+
+
+def _matrix_steps(name: str, place: int, form: Form) -> tuple[Any, Any]:
+    gradient, square = form.gradient, form.rank == 2
+
+    def start(dist: Any) -> Array:
+        d = covariance.dimension(member(dist, name))
+        return np.zeros(d * d if square else d)
+
+    def finish(dist: Any, sums: Any, finite: bool) -> Array:
+        d = covariance.dimension(member(dist, name))
+        if square:  # noqa: SIM108 (the two arrays differ in type)
+            out = np.empty((d, d))
+        else:
+            out = np.empty(d)
+        gradient(member(dist, name), sums[place], out, np.empty(d))
+        if not finite:
+            fill_nan(out)
+        return out
+
+    return start, finish
+
+
+def _number_step(place: int) -> Any:
+    def finish(dist: Any, sums: Any, finite: bool) -> float:
+        return sums[place][()] if finite else strong(NAN)
+
+    return finish
+
+
+def _type_cells(count: int, context: Any) -> Call:
+    one = type_cell(context)
+    ty = types.UniTuple(one.returns, count)
+    return Call(ty, lambda c, b: c.make_tuple(b, ty, [one.emit(c, b) for _ in range(count)]))
+
+
+@functools.cache
+def _score(ty: DistributionType, ndim: int) -> Any:
+    family, forms = ty.family, dict(ty.forms)
+    arrays = [name for name, parameter in family._parameters.items() if parameter.axes]
+    places = [*arrays, "", *[name for name in family._parameters if name not in arrays]]
+
+    def step(function: Any, name: str) -> Any:
+        return kernel(allocates=True)(named(function, ty, name))
+
+    starts, finishes = [], []
+    for name in family._parameters:
+        place = places.index(name)
+        if name in arrays:
+            start, finish = (
+                _matrix_steps(name, place, forms[name])
+                if name in forms
+                else _array_steps(name, place)
+            )
+            starts.append(step(start, name))
+        else:
+            finish = _number_step(place)
+        finishes.append(step(finish, name))
+
+    @primitive(functools.partial(_type_cells, len(places) - len(arrays)))
+    def cells() -> Any:
+        """Return a cell for the value, and one for each number among the parameters."""
+
+    over, start_all, finish_all = (
+        over_batch(family, "score", ndim),
+        _together(*starts),
+        _together(*finishes),
+    )
+    value_at, gradient_type, checks = len(arrays), family.Gradient, bool(ndim + ty.rank)
+    convert = getattr(family, ty.origin).gradient if ty.origin else None
+    converts, lone = convert is not None, ndim == 0
+
+    @wrapping(over, tag=ty, allocates=True)
+    def score(dist: Any, x: Array) -> tuple[float, Any]:
+        fits = True
+        if checks:
+            fits = x.shape[ndim:] == member(dist, "event_shape")
+        if not fits and not lone:
+            raise ValueError("the shape of x does not fit the distribution")
+        sums = start_all(dist) + cells()
+        if fits and member(dist, "valid"):
+            over(dist, x, *sums)
+        else:
+            sums[value_at][()] = -INF if fits else NAN
+        value = sums[value_at][()]
+        parts = finish_all(dist, sums, abs(value) < INF)
+        if converts:
+            return value, convert(dist, *parts)  # type: ignore[misc]
+        return value, gradient_type(*parts)
+
+    return score
+
+
+def loglik_and_grad(context: Any, dist: DistributionType, x: types.Type) -> Call:
+    """Type ``dist.loglik_and_grad(x)``."""
+    return forward(_score(dist, batch_axes(context, dist, "loglik_and_grad", x)), context, dist, x)

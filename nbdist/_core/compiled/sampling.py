@@ -1,0 +1,138 @@
+"""`draw` and `rvs` in compiled code."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba.core import errors, types
+
+from nbdist._core.binding import bind
+from nbdist._core.compiled.methods import event_size, fields_for, into, sweeper, unit_for
+from nbdist._core.compiled.types import DistributionType, member
+from nbdist._jit import Array, kernel, like, to_bits, view
+from nbdist._jit.calls import Call
+from nbdist._jit.compiler import Result, forward, is_none, wrapping
+from nbdist._jit.scratch import empty_for
+from nbdist.kernels.elementary import NAN
+from nbdist.kernels.random import Stream
+
+NO_INTEGER = np.iinfo(np.int64).min
+"""What a discrete distribution that is not valid draws, in place of NaN."""
+
+
+@functools.cache
+def _draw(family: Any) -> Any:
+    bound, discrete = bind(family, "draw"), family._discrete
+    function, fields = bound.formula.function, fields_for(bound)
+
+    @wrapping(function, tag=family)
+    def draw_number(dist: Any, key: int, counter: int, out: None, work: None) -> Any:
+        unit = unit_for(dist, None)
+        stream = Stream(to_bits(key), to_bits(counter), unit)
+        if discrete:
+            valid = member(dist, "valid")
+            return np.int64(function(stream, *fields(dist, unit))) if valid else NO_INTEGER
+        return like(unit, function(stream, *fields(dist, unit)) if member(dist, "valid") else NAN)
+
+    if not family.event_axes:
+        return draw_number
+    write = into(family, "draw")
+
+    @wrapping(write, allocates=True)
+    def draw_array(dist: Any, key: int, counter: int, out: Array, work: Array) -> Array:
+        unit = unit_for(dist, None)
+        result = empty_for(out, member(dist, "event_shape"), unit)
+        write(dist, Stream(to_bits(key), to_bits(counter), unit), unit, result, work)
+        return Result(result)
+
+    return draw_array
+
+
+def draw(context: Any, dist: DistributionType, key: Any, counter: Any, out: Any, work: Any) -> Call:
+    """Type ``dist.draw(key, counter, out=None, work=None)``."""
+    if not (isinstance(key, types.Integer) and isinstance(counter, types.Integer)):
+        raise errors.TypingError(f"draw takes two integers, not {key} and {counter}")
+    if not dist.rank and not is_none(out):
+        raise errors.TypingError("this draw is a number: drop out=")
+    return forward(_draw(dist.family), context, dist, key, counter, out, work)
+
+
+@functools.cache
+def _seeder() -> Any:
+    from numba.np.random.generator_core import next_uint64
+
+    @kernel(allocates=True)
+    def seed(rng: Any) -> tuple[int, int]:
+        return next_uint64(rng.bit_generator), next_uint64(rng.bit_generator)
+
+    return seed
+
+
+@functools.cache
+def _rvs_one(family: Any) -> Any:
+    draw, seed = _draw(family), _seeder()
+
+    @wrapping(draw, allocates=True)
+    def rvs_one(dist: Any, size: None, rng: Any, out: Array) -> Any:
+        key, counter = seed(rng)
+        return draw(dist, key, counter, out, None)
+
+    return rvs_one
+
+
+@functools.cache
+def _rvs_many(family: Any, size_kind: str, ndim: int, dense: bool) -> Any:
+    run, seed, discrete = sweeper(family, "draw"), _seeder(), family._discrete
+    from_out, from_tuple = size_kind == "out", size_kind == "tuple"
+
+    @wrapping(_draw(family), tag=(size_kind, ndim, dense), allocates=True)
+    def rvs_many(dist: Any, size: Any, rng: Any, out: Array) -> Array:
+        event = member(dist, "event_shape")
+        if from_out:
+            shape = out.shape[:ndim] + event
+        elif from_tuple:
+            shape = size + event
+        else:
+            shape = (size,) + event
+        if discrete:
+            result = empty_for(out, shape, np.int64(1))
+        else:
+            result = empty_for(out, shape, unit_for(dist, None))
+        if result.shape != shape:
+            raise ValueError("the shape of out does not fit size and the distribution")
+        key, counter = seed(rng)
+        if not member(dist, "valid"):
+            result.fill(NO_INTEGER if discrete else NAN)
+            return result
+        stream, count = (key, counter, np.uint64(0), np.uint64(1)), result.size // event_size(dist)
+        if dense:
+            run(dist, stream, count, view(result, 0, (count,) + event))
+        else:
+            draws = np.empty(shape, result.dtype)
+            run(dist, stream, count, view(draws, 0, (count,) + event))
+            for index in np.ndindex(shape):
+                result[index] = draws[index]
+        return result
+
+    return rvs_many
+
+
+def rvs(context: Any, dist: DistributionType, size: Any, rng: Any, out: Any) -> Call:
+    """Type ``dist.rvs(size=None, rng=None, out=None)``."""
+    if not isinstance(rng, types.NumPyRandomGeneratorType):
+        raise errors.TypingError(
+            "in compiled code, write rvs(size, rng) with a numpy.random.Generator that was"
+            " passed in, or use draw(key, counter)"
+        )
+    if is_none(size):
+        kind, ndim = "out", getattr(out, "ndim", dist.rank) - dist.rank
+    elif isinstance(size, types.BaseTuple) and all(isinstance(n, types.Integer) for n in size):
+        kind, ndim = "tuple", len(size)
+    elif isinstance(size, types.Integer):
+        kind, ndim = "integer", 1
+    else:
+        raise errors.TypingError(f"size must be an integer or a tuple of them, not {size}")
+    if ndim <= 0:
+        return forward(_rvs_one(dist.family), context, dist, size, rng, out)
+    function = _rvs_many(dist.family, kind, ndim, getattr(out, "layout", "C") == "C")
+    return forward(function, context, dist, size, rng, out)

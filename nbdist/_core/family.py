@@ -1,0 +1,263 @@
+"""The machinery under every distribution: its parameters, and the road from them to kernels."""
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from nbdist._core import binding
+from nbdist._core.binding import Binding, bind
+from nbdist._core.covariance import Covariance
+from nbdist._core.immutable import Immutable, show
+from nbdist._core.packing import MATRIX
+from nbdist._core.parameters import Domain, Parameter, measure
+from nbdist._engine import arrays
+from nbdist._engine.apply import Counters, apply, single
+from nbdist._engine.arrays import F32, F64
+
+
+class Family(Immutable):
+    """Holds checked parameters, derives constants from them, and runs kernels on both."""
+
+    kernels: ClassVar[Any]
+    """A module or class that holds the family's kernels."""
+    event_axes: ClassVar[str] = ""
+    """A letter for each axis of a point, from the parameters' axes."""
+    constraints: ClassVar[tuple[Domain, ...]] = ()
+    """Conditions on several fields, which each kernel names as its arguments."""
+    singular_modes: ClassVar[tuple[str, ...]] = ()
+    """What the constructor's ``singular`` may be, if it has one; the default first."""
+
+    _parameters: ClassVar[dict[str, Parameter]] = {}
+    _discrete: ClassVar[bool] = False
+    _on_subclass: ClassVar[list[Callable[[type], None]]] = []
+    Gradient: ClassVar[Any]
+
+    batch_shape: tuple[int, ...]
+    """The shape to which the parameters broadcast, without their event axes."""
+    event_shape: tuple[int, ...]
+    """The shape of one point."""
+    dtype: np.dtype[Any]
+    """The precision of draws and moments."""
+    valid: bool = True
+    """False only for a distribution that compiled code built from bad parameters."""
+
+    _values: dict[str, Any]
+    _singular: str
+    _precision: np.dtype[Any] | None
+    _fields: dict[Any, Any]
+    _quick: dict[str, Any]
+    _origin: str = ""
+    """The class method that built it, if gradients are to be in that method's parameters."""
+
+    def __init_subclass__(cls) -> None:
+        own = {name: value for name, value in vars(cls).items() if isinstance(value, Parameter)}
+        cls._parameters = cls._parameters | own
+        cls.Gradient = gradient_type(cls, "Gradient", *cls._parameters)
+        for announce in cls._on_subclass if cls._parameters else ():
+            announce(cls)
+
+    def __init__(self, singular: str = "raise", **values: Any) -> None:
+        if singular != "raise" and singular not in self.singular_modes:
+            raise ValueError(f"singular must be one of {self.singular_modes}, not {singular!r}")
+        taken = {name: p.take(values[name], singular) for name, p in self._parameters.items()}
+        self._hold(taken, singular)
+        for condition in self.constraints:
+            self._require(condition)
+
+    def _hold(self, values: dict[str, Any], singular: str) -> None:
+        shapes, fields, precision = [], {}, None
+        for name, parameter in self._parameters.items():
+            value = values[name]
+            shapes.append(parameter.shape(value))
+            fields[name] = parameter.operand(value)
+            if type(value) is not float and precision is not F64:
+                precision = F32 if value.dtype == F32 else F64
+        batch, event = measure(tuple(self._parameters.values()), tuple(shapes), self.event_axes)
+        state = vars(self)
+        state["_values"], state["_singular"], state["_fields"] = values, singular, fields
+        state["batch_shape"], state["event_shape"], state["_quick"] = batch, event, {}
+        state["_precision"], state["dtype"] = precision, F64 if precision is None else precision
+
+    def _require(self, condition: Domain) -> None:
+        fields = {name: self._field(name) for name in binding.arguments(condition.accepts)}
+        if not np.all(accepted := condition.accepts(*fields.values())):
+            index, where = arrays.first_index(np.logical_not(accepted))
+            shape = np.shape(accepted)
+            found = [f"{k} = {np.broadcast_to(v, shape)[index]}" for k, v in fields.items()]
+            raise ValueError(
+                f"{next(iter(fields))} must be {condition.text}: {', '.join(found)}{where}"
+            )
+
+    def _with(self, values: dict[str, Any]) -> Self:
+        """Return a distribution like this one, with values that are already checked."""
+        other = object.__new__(type(self))
+        vars(other).update({k: v for k, v in vars(self).items() if k in ("valid", "_origin")})
+        other._hold(values, self._singular)
+        return other
+
+    def _field(self, name: str) -> Any:
+        """Return a parameter as kernels take it, or a derived constant in float64."""
+        if name not in self._fields:
+            bound = bind(type(self), name)
+            shape = self._batch_of(bound.fields)
+            out = np.empty(shape + self.event_shape * bound.takes_out)
+            if shape:
+                self._apply(bound, None, [out], shape, F64)
+            else:
+                args = (
+                    self._arguments(bound, F64) + (out,) * bound.takes_out + self._work(bound, F64)
+                )
+                value = single(bound.formula, F64)(args)
+                out = out if bound.takes_out else value
+            self._fields[name] = out
+        return self._fields[name]
+
+    def _batch_of(self, fields: tuple[str, ...]) -> tuple[int, ...]:
+        if not self.batch_shape:
+            return ()
+        shapes = {name: np.shape(self._field(name)) for name in fields}
+        ranks = {name: binding.slot(type(self), name).rank for name in fields}
+        return arrays.broadcast(**{k: s[: len(s) - ranks[k]] for k, s in shapes.items()})
+
+    def _arguments(self, bound: Binding, dtype: np.dtype[Any]) -> tuple[Any, ...]:
+        """Return unbatched fields for `single`."""
+        fields = map(self._field, bound.fields)
+        return tuple([arrays.clean(f, dtype) if type(f) is np.ndarray else f for f in fields])
+
+    def _work(self, bound: Binding, dtype: np.dtype[Any]) -> tuple[Any, ...]:
+        return (np.empty(bound.work * math.prod(self.event_shape), dtype),) if bound.work else ()
+
+    def _apply(
+        self, bound: Binding, lead: Any, outs: list[Any], shape: tuple[int, ...], dtype: Any
+    ) -> None:
+        """Run a kernel. `lead` is its point or stream, and `outs` are in its slots' order."""
+        operands = [] if lead is None else [lead]
+        operands += [np.asarray(self._field(name)) for name in bound.fields]
+        remaining = iter(outs)
+        for slot in bound.formula.slots[len(operands) :]:
+            operands.append(
+                next(remaining) if slot.is_output else bound.work * math.prod(self.event_shape)
+            )
+        apply(bound.formula, operands, shape, dtype)
+
+    def _points(self, x: Any) -> tuple[Any, tuple[int, ...], np.dtype[Any]]:
+        """Return `x` as an operand, the batch shape of the result, and its precision."""
+        points = arrays.source(x, "x")
+        split = points.ndim - len(self.event_shape)
+        if split < 0 or points.shape[split:] != self.event_shape:
+            raise ValueError(
+                f"x has shape {points.shape}, but a point has shape {self.event_shape}"
+            )
+        shape = arrays.broadcast(x=points.shape[:split], parameters=self.batch_shape)
+        return points, shape, arrays.promote(self._precision, arrays.precision(x, points))
+
+    def _evaluate(self, method: str, x: Any, out: Any = None) -> Any:
+        """Run the kernel behind `method` at each point of `x`."""
+        if out is None and not self.batch_shape:
+            # The short way for one clean point: samplers written in Python live here.
+            if type(x) is np.ndarray:
+                clean = x.shape == self.event_shape != () and x.dtype is self.dtype
+            else:
+                clean = not self.event_shape and (type(x) is float or type(x) is self.dtype.type)
+            if clean and (quick := self._quick.get(method) or self._prepare(method)):
+                entry, args, number = quick
+                return number(entry((x, *args)))
+        bound = bind(type(self), method)
+        points, shape, dtype = self._points(x)
+        whole = shape + self.event_shape * bound.takes_out
+        result = arrays.output(out, whole, dtype, points, in_place=not self.event_shape)
+        if self.valid:
+            self._apply(bound, points, [result], shape, dtype)
+        else:
+            result[...] = -np.inf if method in binding.LOG_DENSITIES else np.nan
+        return result[()] if out is None else out
+
+    def _prepare(self, method: str) -> tuple[Any, ...] | None:
+        bound = bind(type(self), method)
+        if bound.takes_out or not self.valid:
+            return None
+        args = self._arguments(bound, self.dtype) + self._work(bound, self.dtype)
+        # The call holds the GIL, so threads can share its scratch.
+        quick = self._quick[method] = single(bound.formula, self.dtype), args, self.dtype.type
+        return quick
+
+    def _sample(self, counters: Counters, size: Any, out: Any) -> Any:
+        """Fill an array with draws, which take consecutive counters in C order."""
+        if size is not None:
+            shape = np.broadcast_shapes(size)
+        elif isinstance(out, np.ndarray):
+            shape = out.shape[: max(0, out.ndim - len(self.event_shape))]
+        else:
+            shape = self.batch_shape
+        if arrays.broadcast(size=shape, parameters=self.batch_shape) != shape:
+            raise ValueError(
+                f"parameters of batch shape {self.batch_shape} do not fit size {shape}"
+            )
+        dtype = np.dtype(int) if self._discrete and self.valid else self.dtype
+        result = arrays.output(out, shape + self.event_shape, dtype)
+        if self.valid:
+            self._apply(bind(type(self), "draw"), counters, [result], shape, self.dtype)
+        else:
+            result[...] = np.nan
+        return result[()] if out is None else out
+
+    def _spread(self, value: Any, event_shape: tuple[int, ...] = ()) -> Any:
+        """Return a new array of this distribution's dtype, with its batch shape."""
+        value = np.broadcast_to(value if self.valid else np.nan, self.batch_shape + event_shape)
+        with np.errstate(over="ignore"):
+            return value.astype(self.dtype)[()]
+
+    def _float64(self, name: str) -> NDArray[np.float64]:
+        """Return a parameter that is not a matrix, or a derived field, for NumPy formulas."""
+        return np.asarray(self._field(name), F64)
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Return the distribution with float32 or float64 parameters. Factors are kept."""
+        dtype = arrays.float_type(dtype)
+        values = {name: p.cast(self._values[name], dtype) for name, p in self._parameters.items()}
+        other = self._with(values)
+        if self.valid:
+            Family.__init__(other, self._singular, **values)
+        return other
+
+    def __getitem__(self, index: Any) -> Self:
+        """Return some members of the batch; `index` is any NumPy index."""
+        shape = np.broadcast_to(0, self.batch_shape)[index].shape
+        parameters = self._parameters.items()
+        other = self._with(
+            {k: p.pick(self._values[k], self.batch_shape, index) for k, p in parameters}
+        )
+        if other.batch_shape != shape:
+            raise IndexError("a distribution with no batch axes cannot be indexed")
+        return other
+
+    def _constructor(self) -> tuple[Any, Mapping[str, Any]]:
+        """Return the public callable and keywords that build this distribution again."""
+        values = dict(self._values)
+        for name, value in values.items():
+            plain = isinstance(value, Covariance) and value._form is MATRIX
+            values[name] = value.matrix if plain and value.dtype == value._given_dtype else value
+        if self.singular_modes and self._singular != self.singular_modes[0]:
+            values["singular"] = self._singular
+        return type(self), values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        build, keywords = self._constructor()
+        return functools.partial(build, **keywords), ()
+
+    def __repr__(self) -> str:
+        build, keywords = self._constructor()
+        listed = [f"{name}={show(value)}" for name, value in keywords.items()]
+        return f"{build.__qualname__}({', '.join(listed)})"
+
+
+def gradient_type(owner: type, name: str, *fields: str) -> Any:
+    """Return a named tuple for gradients, which pickles as an attribute of `owner`."""
+    result = collections.namedtuple(name, fields, module=owner.__module__)  # type: ignore[misc]
+    result.__qualname__ = f"{owner.__qualname__}.{name}"
+    return result

@@ -1,0 +1,39 @@
+"""What distributions and covariances share as values."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+
+class Immutable:
+    """An object whose own methods set its attributes through ``vars(self)``."""
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(
+            f"{type(self).__name__} is immutable: build a new one to change {name}"
+        )
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable")
+
+
+def show(value: Any) -> str:
+    """Return a parameter as one short line."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return repr(value)
+    text = np.array2string(np.asarray(value), separator=", ", threshold=36, edgeitems=2)
+    return " ".join(text.split()).replace("[ ", "[").replace(" ]", "]").replace(" ,", ",")
+
+
+def index_batch(array: Any, rank: int, batch_shape: tuple[int, ...], index: Any) -> Any:
+    """Index the batch axes of an array that broadcasts to `batch_shape`, before `rank` others."""
+    if np.ndim(array) == rank:
+        return array
+    event = array.shape[array.ndim - rank :]
+    index = index if isinstance(index, tuple) else (index,)
+    part = np.broadcast_to(array, batch_shape + event)[(*index, *[slice(None)] * rank)]
+    if not rank and not np.ndim(part):
+        return part[()]
+    part = np.ascontiguousarray(part)
+    part.flags.writeable = False
+    return part

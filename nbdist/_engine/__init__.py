@@ -1,0 +1,1 @@
+"""From a kernel for one point to whole arrays: coercion, broadcasting, SIMD and threads."""

@@ -1,0 +1,59 @@
+"""Give a kernel of numbers a public face, which takes arrays in Python."""
+
+import functools
+from typing import Any
+
+from numba.core import types
+
+from nbdist._engine import arrays
+from nbdist._engine.apply import apply
+from nbdist._engine.formula import NUMBER, RESULT, Formula
+from nbdist._jit.calls import Call, expose
+from nbdist._jit.compiler import call
+from nbdist._jit.numbers import common, weak
+
+
+@functools.cache
+def _formula(function: Any) -> Formula:
+    return Formula(function, (*[NUMBER] * function.__code__.co_argcount, RESULT))
+
+
+def evaluate(function: Any, out: Any = None, **values: Any) -> Any:
+    """Return the kernel `function` of broadcast `values`, which are in its arguments' order."""
+    sources = {name: arrays.source(value, name) for name, value in values.items()}
+    dtype = arrays.promote(*map(arrays.precision, values.values(), sources.values()))
+    shape = arrays.broadcast(**{name: source.shape for name, source in sources.items()})
+    result = arrays.output(out, shape, dtype, *sources.values(), in_place=True)
+    apply(_formula(function), [*sources.values(), result], shape, dtype)
+    return result[()] if out is None else out
+
+
+def compiles_to(function: Any) -> Any:
+    """Let compiled code call the decorated function on numbers, as the kernel `function`."""
+    arity = function.__code__.co_argcount
+
+    def typer(context: Any, *args: types.Type) -> Call | None:
+        given = args[:arity]
+        if not all(isinstance(ty, types.Omitted) for ty in args[arity:]):
+            return None
+        if (real := number_type(*given)) is None:
+            return None
+        inner = call(function, context, *[real] * arity)
+
+        def emit(context: Any, builder: Any, *values: Any) -> Any:
+            cast = [context.cast(builder, *pair, real) for pair in zip(values, given, strict=False)]
+            return inner.emit(context, builder, *cast)
+
+        return Call(inner.returns, emit)
+
+    def decorate(public: Any) -> Any:
+        expose(public, typer)
+        return public
+
+    return decorate
+
+
+def number_type(*tys: types.Type) -> types.Type | None:
+    """Return the float type for numbers given in compiled code: the widest, else float64."""
+    real = common(weak, *tys)
+    return types.float64 if real == weak else real

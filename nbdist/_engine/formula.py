@@ -1,0 +1,67 @@
+"""What the engine needs to know about a kernel."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Role(enum.Enum):
+    """What a kernel does with an operand."""
+
+    READ = enum.auto()
+    """A float input. Where it differs from point to point, it arrives in SIMD lanes."""
+    SHARED = enum.auto()
+    """A float input, such as a covariance, that all lanes must have in common."""
+    BITS = enum.auto()
+    """A uint64 input."""
+    STREAM = enum.auto()
+    """A random stream, whose counter is the point's position in C order."""
+    WORK = enum.auto()
+    """Scratch, which the engine provides."""
+    WRITE = enum.auto()
+    """An output."""
+    ADD = enum.auto()
+    """A float64 output that is added to, and summed over the axes where it has length 1."""
+
+
+class Slot(NamedTuple):
+    """An operand's role, and the number of its event axes. A `dense` item is contiguous."""
+
+    role: Role
+    rank: int = 0
+    dense: bool = False
+
+    @property
+    def layout(self) -> str:
+        return "C" if self.dense else "A"
+
+    @property
+    def is_output(self) -> bool:
+        return self.role in (Role.WRITE, Role.ADD)
+
+    @property
+    def is_returned(self) -> bool:
+        """Whether the kernel returns it, as it does all scalar outputs, in order."""
+        return self.is_output and self.rank == 0
+
+    def __repr__(self) -> str:
+        return f"{self.role.name}{self.rank}{self.layout}"
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A kernel and its operands: first its arguments, then the numbers that it returns."""
+
+    function: Any
+    slots: tuple[Slot, ...]
+
+
+NUMBER = Slot(Role.READ)
+VECTOR = Slot(Role.READ, 1)
+MATRIX = Slot(Role.READ, 2)
+FACTOR = Slot(Role.SHARED, 1, dense=True)
+NEW_FACTOR = Slot(Role.WRITE, 1, dense=True)
+RESULT = Slot(Role.WRITE)
+TOTAL = Slot(Role.ADD)
+WORK = Slot(Role.WORK, 1, dense=True)
+STREAM = Slot(Role.STREAM)

@@ -1,0 +1,45 @@
+"""The language that kernels are written in: one decorator and a few primitives."""
+
+from nbdist._jit.compiler import kernel
+from nbdist._jit.primitives import (
+    Array,
+    Mask,
+    Real,
+    any_lane,
+    by_precision,
+    copysign,
+    fma,
+    like,
+    polyval,
+    pow2,
+    rint,
+    select,
+    split_exponent,
+    sqrt,
+    strong,
+    to_bits,
+    view,
+    zero,
+)
+
+__all__ = [
+    "Array",
+    "Mask",
+    "Real",
+    "any_lane",
+    "by_precision",
+    "copysign",
+    "fma",
+    "kernel",
+    "like",
+    "polyval",
+    "pow2",
+    "rint",
+    "select",
+    "split_exponent",
+    "sqrt",
+    "strong",
+    "to_bits",
+    "view",
+    "zero",
+]

@@ -1,0 +1,103 @@
+"""Make a Python callable known to Numba, on the CPU and on CUDA alike."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from numba.core import errors, types
+from numba.core.imputils import impl_ret_borrowed, lower_builtin
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Call(NamedTuple):
+    """A typed call: its result, and ``emit(context, builder, *arguments)`` to lower it."""
+
+    returns: types.Type
+    emit: Callable[..., Any]
+
+
+Typer = Callable[..., Call | None]
+
+
+def lent(call: Call) -> Call:
+    """Return a call whose borrowed result becomes a reference of the caller's own."""
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        return impl_ret_borrowed(
+            context, builder, call.returns, call.emit(context, builder, *values)
+        )
+
+    return Call(call.returns, emit)
+
+
+def on_cuda(context: Any) -> bool:
+    """Tell whether a typing or lowering context compiles for the GPU."""
+    return type(context).__module__.startswith("numba.cuda")
+
+
+def template(
+    key: Any, typer: Typer, form: inspect.Signature, literals: bool = False, first: Any = None
+) -> type[AbstractTemplate]:
+    """Return a template that types calls by ``typer(context, *types)``, and lower them.
+
+    The typer always gets one type a parameter, in order, with `Omitted` for a default.
+    Numba would bind keyword-only parameters by position, so they are bound here.
+    For a `key` that Numba implements too, `first` is the class of the first argument's type.
+    """
+    calls: dict[tuple[bool, tuple[types.Type, ...]], Call] = {}
+    kinds = inspect.Parameter
+    variadic = any(p.kind is kinds.VAR_POSITIONAL for p in form.parameters.values())
+    flat = None
+    if not variadic:
+        flat = inspect.Signature(
+            [p.replace(kind=kinds.POSITIONAL_OR_KEYWORD) for p in form.parameters.values()],
+            __validate_parameters__=False,
+        )
+
+    def generic(self: AbstractTemplate, args: Any, kws: Any) -> Any:
+        if first and not isinstance(args[0], first):
+            return None
+        receiver = getattr(self, "this", None)
+        args = args if receiver is None else (receiver, *args)
+        try:
+            given = form.bind(*args, **kws).arguments
+        except TypeError as error:
+            raise errors.TypingError(str(error)) from None
+        if not variadic:
+            args = [
+                given[name] if name in given else types.Omitted(parameter.default)
+                for name, parameter in form.parameters.items()
+            ]
+        index = on_cuda(self.context), tuple(args)
+        if index not in calls:
+            if (call := typer(self.context, *args)) is None:
+                return None
+            calls[index] = call
+        typed = signature(calls[index].returns, *args).replace(pysig=flat)
+        return typed if receiver is None else typed.as_method()
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        result = calls[on_cuda(context), sig.args].emit(context, builder, *args)
+        return context.get_dummy_value() if result is None else result
+
+    lower_builtin(key, *[first] * bool(first), types.VarArg(types.Any))(lower)
+    members = {"key": staticmethod(key), "generic": generic, "prefer_literal": literals}
+    return type("Template", (AbstractTemplate,), members)
+
+
+def expose(function: Any, typer: Typer, literals: bool = False) -> None:
+    """Let compiled code call `function`, as `typer` says."""
+    form = inspect.signature(function)
+    infer_global(function, types.Function(template(function, typer, form, literals)))
+
+
+def primitive(typer: Typer) -> Callable[[F], F]:
+    """Compile the decorated function by `typer`; its body serves plain Python."""
+
+    def decorate(function: F) -> F:
+        expose(function, typer)
+        return function
+
+    return decorate

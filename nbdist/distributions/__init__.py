@@ -1,0 +1,1 @@
+"""A short class a family: its parameters, docstring and moments."""

@@ -1,0 +1,332 @@
+"""Check a matrix, decide its rank, and pack it in the layout that `covariance` reads.
+
+Each ``pack_*`` kernel writes a float64 `out` and returns a status. `single` is 1 for a matrix
+that was given in float32, and 0 otherwise.
+"""
+
+from nbdist._jit import Array, Real, fma, kernel, like, select, sqrt, view, zero
+from nbdist.kernels import cholesky
+from nbdist.kernels.covariance import (
+    DIAGONAL,
+    DIMENSION,
+    FULL,
+    GENERAL,
+    HEADER,
+    LAYOUT,
+    LOGDET,
+    PROJECTED,
+    RANK,
+    SUBSPACE,
+    SUPPORT,
+    TRIANGULAR,
+    project,
+    unpack,
+)
+from nbdist.kernels.elementary import EPSILON, INF, log
+
+OK, UNSURE, NOT_FINITE, ASYMMETRIC, INDEFINITE = 0.0, 1.0, 2.0, 3.0, 4.0
+ALL_ZERO, NOT_A_FACTOR = 5.0, 6.0
+_SINGLE_ASYMMETRY, _DOUBLE_ASYMMETRY = cholesky.ASYMMETRY
+_SINGLE_EPSILON, _DOUBLE_EPSILON = EPSILON
+
+
+@kernel(simd=True)
+def packed_size(d: int, height: int) -> int:
+    """Return the length of a packed covariance whose matrices have `height` rows."""
+    return HEADER + d + 3 * height * d
+
+
+@kernel(simd=True)
+def matrices(cov: Array, d: int, height: int) -> tuple[Array, Array, Array]:
+    """Return the whitener, the root and the given matrix."""
+    start, size, shape = HEADER + d, height * d, (height, d)
+    return (
+        view(cov, start, shape),
+        view(cov, start + size, shape),
+        view(cov, start + 2 * size, shape),
+    )
+
+
+@kernel(simd=True)
+def _start(d: int, layout: int, out: Array) -> None:
+    out[DIMENSION] = out[RANK] = like(out, d)
+    out[LOGDET], out[LAYOUT], out[SUPPORT] = 0.0, like(out, layout), like(out, FULL)
+    for i in range(d):
+        out[HEADER + i] = 0.0
+
+
+@kernel(simd=True)
+def _store(A: Array, layout: int, out: Array) -> tuple[Array, Array, Array]:
+    d = len(A)
+    _start(d, layout, out)
+    whitener, root, given = matrices(out, d, d)
+    for i in range(d):
+        for j in range(d):
+            given[i, j] = A[i, j]
+    return whitener, root, given
+
+
+@kernel(simd=True)
+def _cutoff(d: int, single: Real) -> Real:
+    """Return the share of the largest eigenvalue that counts as rounding noise."""
+    return fma(2.0 * _SINGLE_EPSILON, single, 16.0 * _DOUBLE_EPSILON * d)
+
+
+@kernel(simd=True)
+def _judge(A: Array, inverse_trace: Real, single: Real) -> Real:
+    """Return the status of a matrix, given the trace of its correlations' inverse.
+
+    That trace bounds the least eigenvalue, and d the largest. A factorisation that merely
+    succeeds proves nothing.
+    """
+    d = len(A)
+    status = select(inverse_trace * d * _cutoff(d, single) < 1.0, zero(A) + OK, UNSURE)
+    tolerance = select(single > 0.0, like(A, _SINGLE_ASYMMETRY), _DOUBLE_ASYMMETRY)
+    status = select(cholesky.is_symmetric(A, tolerance), status, ASYMMETRIC)
+    return select(cholesky.is_finite(A), status, NOT_FINITE)
+
+
+@kernel(simd=True)
+def seal_matrix(A: Array, single: Real, out: Array) -> Real:
+    """Finish `pack_matrix`, once the root and whitener are in place."""
+    whitener, root, given = _store(A, TRIANGULAR, out)
+    out[LOGDET] = cholesky.logdet(root)
+    trace = zero(out)
+    for i in range(len(A)):
+        for j in range(i + 1):
+            trace = fma(whitener[i, j] * given[j, j], whitener[i, j], trace)
+    return _judge(given, trace, single)
+
+
+@kernel(simd=True)
+def pack_matrix(A: Array, single: Real, out: Array) -> Real:
+    """Pack a covariance matrix. Unless it clearly has full rank, `settle` is next."""
+    whitener, root, _ = matrices(out, len(A), len(A))
+    cholesky.factorize(A, root)
+    cholesky.invert(root, whitener)
+    return seal_matrix(A, single, out)
+
+
+@kernel(simd=True)
+def seal_precision(P: Array, single: Real, out: Array) -> Real:
+    """Finish `pack_precision`, once the root and whitener are in place."""
+    whitener, root, given = _store(P, TRIANGULAR, out)
+    out[LOGDET] = -cholesky.logdet(whitener)
+    trace = zero(out)
+    for i in range(len(P)):
+        for j in range(i + 1):
+            trace = fma(root[i, j] * given[i, i], root[i, j], trace)
+    return _judge(given, trace, single)
+
+
+@kernel(simd=True)
+def pack_precision(P: Array, single: Real, out: Array) -> Real:
+    """Pack the inverse of `P`. Factoring it from the far corner gives a lower whitener."""
+    whitener, root, _ = matrices(out, len(P), len(P))
+    cholesky.factorize(P.T[::-1, ::-1], whitener.T[::-1, ::-1])
+    cholesky.invert(whitener, root)
+    return seal_precision(P, single, out)
+
+
+@kernel(simd=True)
+def seal_cholesky(L: Array, single: Real, out: Array) -> Real:
+    """Finish `pack_cholesky`, once the root and whitener are in place."""
+    _, root, given = _store(L, TRIANGULAR, out)
+    out[LOGDET] = cholesky.logdet(root)
+    status = select(cholesky.is_factor(given), zero(out) + OK, NOT_A_FACTOR)
+    return select(cholesky.is_finite(given), status, NOT_FINITE)
+
+
+@kernel(simd=True)
+def pack_cholesky(L: Array, single: Real, out: Array) -> Real:
+    """Pack ``L L.T``."""
+    whitener, root, _ = matrices(out, len(L), len(L))
+    for i in range(len(L)):
+        for j in range(len(L)):
+            root[i, j] = L[i, j]
+    cholesky.invert(root, whitener)
+    return seal_cholesky(L, single, out)
+
+
+@kernel
+def pack_diagonal(variances: Array, single: Real, out: Array) -> Real:
+    """Pack a diagonal matrix, whose variances may be zero."""
+    d = len(variances)
+    _start(d, DIAGONAL, out)
+    whitener, root, given = matrices(out, d, 1)
+    status = zero(out) + OK
+    for j in range(d):
+        variance = given[0, j] = like(out, variances[j])
+        root[0, j] = sqrt(variance)
+        if 0.0 < variance < INF:
+            whitener[0, j] = 1.0 / root[0, j]
+            out[LOGDET] += log(variance)
+        else:
+            whitener[0, j] = 0.0
+            out[RANK], out[SUPPORT] = out[RANK] - 1.0, SUBSPACE
+            if variance != 0.0:
+                status = like(out, INDEFINITE if -INF < variance < 0.0 else NOT_FINITE)
+    return like(out, ALL_ZERO) if status == OK and out[RANK] == 0.0 else status
+
+
+@kernel
+def _dot(a: Array, b: Array) -> Real:
+    total = zero(a)
+    for j in range(len(a)):
+        total = fma(a[j], b[j], total)
+    return total
+
+
+@kernel
+def _subtract(factor: Real, row: Array, out: Array) -> None:
+    for j in range(len(out)):
+        out[j] = fma(-factor, row[j], out[j])
+
+
+@kernel
+def _correlate(A: Array, sd: Array, R: Array, N: Array) -> Real:
+    """Write the correlations R and an identity N, and return a bound on R's eigenvalues.
+
+    A coordinate with no variance has `sd` 1 and zeros in R. The bound is infinite if the
+    variances alone rule the matrix out.
+    """
+    bound = zero(R)
+    for i in range(len(A)):
+        sd[i] = sqrt(like(R, A[i, i])) if A[i, i] > 0.0 else 1.0
+    for i in range(len(A)):
+        total = zero(R)
+        for j in range(len(A)):
+            entry = A[max(i, j), min(i, j)]
+            R[i, j], N[i, j] = entry / sd[max(i, j)] / sd[min(i, j)], i == j
+            total += INF if entry != 0.0 and not A[i, i] > 0.0 else abs(R[i, j])
+        bound = max(bound, total)
+    return bound
+
+
+@kernel
+def _eliminate(R: Array, N: Array, used: Array, cutoff: Real, whitener: Array, root: Array) -> int:
+    """Run Cholesky's method with pivoting on R, and return the rank.
+
+    Row i of N is the combination of coordinates whose variance is what is left of R[i, i].
+    Their ratio is a Rayleigh quotient, so comparing it with `cutoff` tests an eigenvalue.
+    """
+    d = len(R)
+    for rank in range(d):
+        pivot, largest = -1, zero(R)
+        for i in range(d):
+            if not used[i] and R[i, i] > largest and R[i, i] > cutoff * _dot(N[i], N[i]):
+                pivot, largest = i, R[i, i]
+        if pivot < 0:
+            return rank
+        size = sqrt(largest)
+        for j in range(d):
+            R[pivot, j] = root[j, rank] = 0.0 if used[j] else R[pivot, j] / size
+            whitener[rank, j] = N[pivot, j] / size
+        used[pivot] = size
+        for i in range(d):
+            if not used[i]:
+                _subtract(root[i, rank], R[pivot], R[i])
+                _subtract(root[i, rank], whitener[rank], N[i])
+    return d
+
+
+@kernel
+def _orthonormalize(rows: Array) -> Real:
+    """Apply Gram-Schmidt to rows, and return the log-determinant of their Gram matrix."""
+    total = zero(rows)
+    for k in range(len(rows)):
+        # Units can differ by many orders, and each pass removes sixteen of them.
+        for _ in range(3):
+            for earlier in range(k):
+                _subtract(_dot(rows[earlier], rows[k]), rows[earlier], rows[k])
+            largest = zero(rows)
+            for value in rows[k]:
+                largest = max(largest, abs(value))
+            square = zero(rows)
+            for value in rows[k]:
+                square += (value / largest) * (value / largest)
+            for j in range(rows.shape[1]):
+                rows[k, j] = rows[k, j] / largest / sqrt(square)
+            total += 2.0 * log(largest) + log(square)
+    return total
+
+
+@kernel
+def _pack_semidefinite(A: Array, single: Real, out: Array, work: Array) -> Real:
+    """Pack a finite, symmetric matrix of any rank."""
+    d = len(A)
+    whitener, root, _ = _store(A, GENERAL, out)
+    R, N = view(work, 0, (d, d)), view(work, d * d, (d, d))
+    sd, used = view(work, 2 * d * d, (d,)), view(work, 2 * d * d + d, (d,))
+    bound = _correlate(A, sd, R, N)
+    if not 0.0 < bound < INF:
+        return like(out, INDEFINITE if bound else ALL_ZERO)
+    for i in range(d):
+        used[i] = 0.0
+    cutoff = bound * _cutoff(d, single)
+    rank = _eliminate(R, N, used, cutoff, whitener, root)
+
+    # With the null rows N scaled to 1 at their own coordinates, the pseudo-determinant is the
+    # pivots' product times det(N N.T).
+    k, logdet = rank, zero(out)
+    for i in range(d):
+        if used[i]:
+            logdet += 2.0 * log(used[i] * sd[i])
+            continue
+        noise = cutoff * _dot(N[i], N[i])
+        for j in range(d):
+            if not used[j] and j >= i:
+                allowed = min(8.0 * max(noise, cutoff * _dot(N[j], N[j])), sqrt(cutoff))
+                if not abs(R[i, j]) <= allowed:
+                    return like(out, INDEFINITE)
+            # Rounding noise would be magnified by the ratio of the units.
+            significant = abs(N[i, j]) > _cutoff(d, 0.0)
+            whitener[k, j] = N[i, j] if significant else 0.0
+            R[i, j] = whitener[k, j] * (sd[i] / sd[j])
+        out[HEADER + k] = sqrt(noise) if A[i, i] > 0.0 else 0.0
+        k += 1
+    null = view(work, 0, (d - rank, d))
+    k = 0
+    for i in range(d):
+        if not used[i]:
+            for j in range(d):
+                null[k, j] = R[i, j]
+            k += 1
+    out[RANK], out[SUPPORT], out[LOGDET] = rank, SUBSPACE, logdet + _orthonormalize(null)
+    for i in range(d):
+        for j in range(d):
+            whitener[i, j] /= sd[j]
+            root[i, j] = root[i, j] * sd[i] if j < rank else null[j - rank, i]
+    return like(out, OK)
+
+
+@kernel
+def settle_work(d: int) -> int:
+    """Return the length of the scratch that `settle` needs."""
+    return packed_size(d, d) + 2 * d * (d + 1)
+
+
+@kernel(inline=False)
+def settle(A: Array, single: Real, may_be_singular: Real, cov: Array, work: Array) -> Real:
+    """Decide the rank of a matrix that was packed in `cov` with the status `UNSURE`."""
+    second = view(work, 0, (len(cov),))
+    status = _pack_semidefinite(A, single, second, view(work, len(cov), (len(work) - len(cov),)))
+    if status != OK:
+        return status
+    if second[RANK] == len(A):
+        return like(cov, OK if abs(cov[LOGDET]) < INF else UNSURE)
+    for i in range(len(cov)):
+        cov[i] = second[i]
+    return like(cov, OK if may_be_singular else UNSURE)
+
+
+@kernel
+def as_projected(cov: Array, out: Array) -> None:
+    """Copy a packed covariance; if singular, it then projects points on its support."""
+    for i in range(len(cov)):
+        out[i] = cov[i]
+    f = unpack(out)
+    if f.restricted:
+        for i in range(f.rank if f.layout == GENERAL else 0):
+            project(f, view(f.whitener, i * f.d, (f.d,)))
+        out[SUPPORT] = PROJECTED

@@ -1,0 +1,69 @@
+"""The normal distribution. Its weight is ``exp(-z**2 / 2)``, for ``z = (x - loc) / scale``."""
+
+from nbdist._jit import Real, fma, kernel
+from nbdist.kernels import gaussian, random
+from nbdist.kernels.elementary import LOG_2PI, log
+from nbdist.kernels.random import Stream
+
+
+@kernel(simd=True)
+def log_weight(x: Real, loc: Real, scale: Real) -> Real:
+    z = (x - loc) / scale
+    return -0.5 * z * z
+
+
+@kernel(simd=True)
+def log_normalizer(scale: Real) -> Real:
+    return log(scale) + 0.5 * LOG_2PI
+
+
+@kernel(simd=True)
+def logpdf(x: Real, loc: Real, scale: Real) -> Real:
+    """Return the log-density."""
+    return log_weight(x, loc, scale) - log_normalizer(scale)
+
+
+@kernel(simd=True)
+def draw(stream: Stream, loc: Real, scale: Real) -> Real:
+    return fma(scale, random.normal(stream, 0), loc)
+
+
+@kernel(simd=True)
+def cdf(x: Real, loc: Real, scale: Real) -> Real:
+    return gaussian.ndtr((x - loc) / scale)
+
+
+@kernel(simd=True)
+def sf(x: Real, loc: Real, scale: Real) -> Real:
+    return cdf(loc, x, scale)
+
+
+@kernel(simd=True)
+def logcdf(x: Real, loc: Real, scale: Real) -> Real:
+    return gaussian.log_ndtr((x - loc) / scale)
+
+
+@kernel(simd=True)
+def logsf(x: Real, loc: Real, scale: Real) -> Real:
+    return logcdf(loc, x, scale)
+
+
+@kernel(simd=True)
+def ppf(p: Real, loc: Real, scale: Real) -> Real:
+    return fma(scale, gaussian.ndtri(p), loc)
+
+
+@kernel(simd=True)
+def isf(p: Real, loc: Real, scale: Real) -> Real:
+    return ppf(p, loc, -scale)
+
+
+@kernel(simd=True)
+def grad_logpdf(x: Real, loc: Real, scale: Real) -> Real:
+    return (loc - x) / scale / scale
+
+
+@kernel(simd=True)
+def score(x: Real, loc: Real, scale: Real, log_normalizer: Real) -> tuple[Real, Real, Real]:
+    z = (x - loc) / scale
+    return log_weight(x, loc, scale) - log_normalizer, z / scale, fma(z, z, -1.0) / scale

@@ -1,0 +1,104 @@
+"""Random variates as pure functions of a key and a counter.
+
+The generator is Philox4x32-10 (Salmon, Moraes, Dror and Shaw 2011). Half of its 128-bit
+counter is the caller's. The other half numbers the variates within one draw (`slot`) and a
+rejection sampler's tries (`attempt`), so a draw of any size uses up just one counter.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbdist._jit import Real, any_lane, by_precision, copysign, kernel, like, select, sqrt
+from nbdist.kernels.elementary import EPSILON, INF, NAN, exp, log, log1p, minimum
+from nbdist.kernels.gaussian import ndtri
+
+ATTEMPTS = 128
+"""Where a rejection loop ends. One that accepts half its proposals gets there once in 1e38."""
+
+_ONE, _HALF, _LOW = np.uint64(1), np.uint64(32), np.uint64(0xFFFFFFFF)
+_MULTIPLIER_0, _MULTIPLIER_1 = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
+_WEYL_0, _WEYL_1 = np.uint64(0x9E3779B9), np.uint64(0xBB67AE85)
+
+
+class Stream(NamedTuple):
+    """The source of one draw. `unit` is 1, in the precision that the variates should have."""
+
+    key: Any
+    counter: Any
+    unit: Real
+
+
+@kernel(simd=True)
+def bits(stream: Stream, slot: int, attempt: int) -> tuple[Any, Any]:
+    """Return two random uint64."""
+    k0, k1 = stream.key & _LOW, stream.key >> _HALF
+    a, b = stream.counter & _LOW, stream.counter >> _HALF
+    c, d = np.uint64(slot) & _LOW, np.uint64(attempt) & _LOW
+    for _ in range(10):
+        first, second = (a & _LOW) * _MULTIPLIER_0, (c & _LOW) * _MULTIPLIER_1
+        # Only the low halves count, and they are masked where they are used.
+        a, b, c, d = (second >> _HALF) ^ b ^ k0, second, (first >> _HALF) ^ d ^ k1, first
+        k0, k1 = k0 + _WEYL_0, k1 + _WEYL_1
+    return (a & _LOW) | (b << _HALF), (c & _LOW) | (d << _HALF)
+
+
+@kernel(simd=True)
+def to_uniform(stream: Stream, word: Any) -> Real:
+    """Turn a random uint64 into a uniform variate, which is neither 0 nor 1."""
+    unit = stream.unit
+    return minimum(like(unit, word | _ONE) * 2.0**-64, 1.0 - 0.5 * by_precision(unit, EPSILON))
+
+
+@kernel(simd=True)
+def to_normal(stream: Stream, word: Any) -> Real:
+    """Turn a random uint64 into a normal variate, by inversion."""
+    # Small uniforms are the finest, so both tails come from them and reach 9 sigma.
+    size = ndtri(0.5 * to_uniform(stream, word))
+    return copysign(size, like(stream.unit, word & _ONE) - 0.5)
+
+
+@kernel(simd=True, inline=False)
+def uniform(stream: Stream, slot: int) -> Real:
+    """Return a uniform variate on the open interval (0, 1)."""
+    return to_uniform(stream, bits(stream, slot, 0)[0])
+
+
+@kernel(simd=True, inline=False)
+def normal(stream: Stream, slot: int) -> Real:
+    """Return a standard normal variate."""
+    return to_normal(stream, bits(stream, slot, 0)[0])
+
+
+@kernel(simd=True, inline=False)
+def log_unit_gamma(shape: Real, stream: Stream, slot: int) -> Real:
+    """Return the logarithm of a gamma variate with mean 1; 0 for an infinite `shape`.
+
+    Marsaglia and Tsang (2000). Small shapes give variates that underflow, hence the logarithm.
+    """
+    small = shape < 1.0
+    d = select(small, shape + 1.0, shape) - 1.0 / 3.0
+    c = 1.0 / (3.0 * sqrt(d))
+    result = select(shape == INF, 0.0, NAN * stream.unit)
+    pending = (shape > 0.0) & (shape < INF) & (result != result)
+    for attempt in range(1, ATTEMPTS):
+        if not any_lane(pending):
+            break
+        first, second = bits(stream, slot, attempt)
+        z = to_normal(stream, first)
+        y = c * z
+        log_cube = 3.0 * log1p(y)
+        bound = 0.5 * z * z + d * (log_cube - y * (3.0 + y * (3.0 + y)))
+        accepted = pending & (log(to_uniform(stream, second)) < bound)
+        result = select(accepted, log_cube, result)
+        pending = pending & ~accepted
+    result += log1p(select(small, 2.0 / 3.0, like(shape, -1.0 / 3.0)) / shape)
+    if any_lane(small):
+        result = select(small, result + log(uniform(stream, slot)) / shape, result)
+    return result
+
+
+@kernel(simd=True)
+def gamma(shape: Real, stream: Stream, slot: int) -> Real:
+    """Return a gamma variate with scale 1."""
+    return shape * exp(log_unit_gamma(shape, stream, slot))

@@ -1,0 +1,190 @@
+"""Cholesky factors and solves. Factors are lower triangular.
+
+In Python, matrices are the last two axes and vectors the last one, the other axes broadcast,
+and bad input raises `numpy.linalg.LinAlgError`, a `ValueError`, before `out` is touched. In
+``@njit`` and ``@cuda.jit`` code each function takes one item, allocates nothing if given
+`out` or `work`, and gives NaN for bad input. `out` may be the input of the same shape.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nbdist._core import packing
+from nbdist._engine import arrays
+from nbdist._engine.apply import apply, single
+from nbdist._engine.formula import MATRIX, NUMBER, RESULT, VECTOR, Formula, Role, Slot
+from nbdist._jit import Array, Real, kernel, like, strong, zero
+from nbdist._jit.calls import primitive
+from nbdist._jit.compiler import Result, forward
+from nbdist._jit.scratch import empty_for, fill_nan
+from nbdist.kernels import linalg
+from nbdist.kernels.elementary import NAN
+
+__all__ = ["cho_logdet", "cho_solve", "cho_update", "cholesky", "logdet", "solve_triangular"]
+
+Out = NDArray[Any] | None
+
+_NOT_DEFINITE = "A{} is not finite, symmetric and positive definite"
+_NOT_TRIANGULAR = "L{} is not finite and lower triangular with a nonzero diagonal"
+_NO_UPDATE = "L{} is no Cholesky factor, or the result is not finite and positive definite"
+
+_VECTOR_OUT, _MATRIX_OUT = Slot(Role.WRITE, 1), Slot(Role.WRITE, 2)
+_SOLVES = (VECTOR, MATRIX, _VECTOR_OUT, RESULT)
+_LOWER, _UPPER = Formula(linalg.solve_lower, _SOLVES), Formula(linalg.solve_upper, _SOLVES)
+_CHO_SOLVE = Formula(linalg.cho_solve, _SOLVES)
+_CHOLESKY = Formula(linalg.cholesky, (MATRIX, _MATRIX_OUT, RESULT))
+_CHO_LOGDET = Formula(linalg.cho_logdet, (MATRIX, RESULT))
+_CHO_UPDATE = Formula(linalg.cho_update, (MATRIX, VECTOR, NUMBER, _MATRIX_OUT, RESULT))
+_CHECK = Formula(linalg.is_covariance_like, (MATRIX, RESULT))
+
+
+def _run(formula: Formula, complaint: str, out: Out, **values: Any) -> Any:
+    """Run a kernel whose last result is positive on success, or is the answer and not NaN."""
+    sources = {name: arrays.source(value, name) for name, value in values.items()}
+    ranks = {name: slot.rank for name, slot in zip(sources, formula.slots, strict=False)}
+    d = max(s.shape[-1] if s.ndim and ranks[name] else 0 for name, s in sources.items())
+    if not d or any(s.shape[s.ndim - ranks[k] :] != (d,) * ranks[k] for k, s in sources.items()):
+        shapes = ", ".join(f"{name} {s.shape}" for name, s in sources.items() if ranks[name])
+        raise ValueError(f"expected square matrices, and vectors of their length: {shapes}")
+    shape = arrays.broadcast(**{k: s.shape[: s.ndim - ranks[k]] for k, s in sources.items()})
+    dtype = arrays.promote(*map(arrays.precision, values.values(), sources.values()))
+    results = [np.empty(shape + (d,) * slot.rank, dtype) for slot in formula.slots[len(sources) :]]
+    if out is not None:
+        arrays.output(out, results[0].shape, dtype)
+    if formula is _CHOLESKY and d >= packing.LAPACK_FROM:
+        _lapack(arrays.clean(sources["A"], dtype), *results)
+    else:
+        apply(formula, [*sources.values(), *results], shape, dtype)
+    if np.any(failed := results[1] == 0 if len(results) > 1 else np.isnan(results[0])):
+        raise np.linalg.LinAlgError(complaint.format(arrays.first_index(failed)[1]))
+    if out is None:
+        return results[0][()]
+    out[...] = results[0]
+    return out
+
+
+def _lapack(A: NDArray[Any], out: NDArray[Any], ok: NDArray[Any]) -> None:
+    for i in np.ndindex(ok.shape):
+        out[i] = packing.lapack_cholesky(A[i])
+        ok[i] = single(_CHECK, out.dtype)((A[i],)) and not np.isnan(out[i][-1, -1])
+
+
+@kernel
+def _unit(*items: Array) -> Real:
+    return strong(zero(*items))
+
+
+@kernel
+def _is_square(A: Array, d: int) -> bool:
+    return A.shape == (d, d) and d > 0
+
+
+@kernel(allocates=True)
+def _cholesky(A: Array, out: Array) -> Array:
+    result = empty_for(out, A.shape, _unit(A))
+    if _is_square(A, len(result)) and _is_square(result, len(A)):
+        linalg.cholesky(A, result)
+    else:
+        fill_nan(result)
+    return Result(result)
+
+
+@primitive(functools.partial(forward, _cholesky))
+def cholesky(A: ArrayLike, out: Out = None) -> Any:
+    """Return the lower triangular L with ``L @ L.T == A``.
+
+    Examples
+    --------
+    >>> nbdist.linalg.cholesky([[4.0, 2.0], [2.0, 10.0]])
+    array([[2., 0.],
+           [1., 3.]])
+    """
+    return _run(_CHOLESKY, _NOT_DEFINITE, out, A=A)
+
+
+@kernel(allocates=True)
+def _solve_triangular(L: Array, b: Array, trans: bool, out: Array) -> Array:
+    result = empty_for(out, b.shape, _unit(L, b))
+    if not (_is_square(L, len(b)) and len(result) == len(b)):
+        fill_nan(result)
+    elif trans:
+        linalg.solve_upper(b, L, result)
+    else:
+        linalg.solve_lower(b, L, result)
+    return Result(result)
+
+
+@primitive(functools.partial(forward, _solve_triangular))
+def solve_triangular(L: ArrayLike, b: ArrayLike, trans: bool = False, out: Out = None) -> Any:
+    """Solve ``L x = b``, or ``L.T x = b`` with `trans`. Each row of `b` is one vector."""
+    if trans not in (False, True):
+        raise ValueError(f"trans must be True or False, not {trans!r}")
+    return _run(_UPPER if trans else _LOWER, _NOT_TRIANGULAR, out, b=b, L=L)
+
+
+@kernel(allocates=True)
+def _cho_solve(L: Array, b: Array, out: Array) -> Array:
+    result = empty_for(out, b.shape, _unit(L, b))
+    if _is_square(L, len(b)) and len(result) == len(b):
+        linalg.cho_solve(b, L, result)
+    else:
+        fill_nan(result)
+    return Result(result)
+
+
+@primitive(functools.partial(forward, _cho_solve))
+def cho_solve(L: ArrayLike, b: ArrayLike, out: Out = None) -> Any:
+    """Solve ``L @ L.T x = b``. Each row of `b` is one vector."""
+    return _run(_CHO_SOLVE, _NOT_TRIANGULAR, out, b=b, L=L)
+
+
+@kernel
+def _cho_logdet(L: Array) -> Real:
+    return like(_unit(L), linalg.cho_logdet(L) if _is_square(L, len(L)) else NAN)
+
+
+@primitive(functools.partial(forward, _cho_logdet))
+def cho_logdet(L: ArrayLike) -> Any:
+    """Return the log-determinant of ``L @ L.T``."""
+    return _run(_CHO_LOGDET, _NOT_TRIANGULAR, None, L=L)
+
+
+@kernel(allocates=True)
+def _logdet(A: Array, work: Array) -> Real:
+    if work is None:
+        scratch = empty_for(None, (A.size,), _unit(A))
+    else:
+        scratch = empty_for(work, work.shape, _unit(A))
+    if not (_is_square(A, len(A)) and scratch.size >= A.size):
+        return like(scratch, NAN)
+    return linalg.logdet(A, scratch)
+
+
+@primitive(functools.partial(forward, _logdet))
+def logdet(A: ArrayLike, work: Out = None) -> Any:
+    """Return the log-determinant of a positive definite matrix.
+
+    Compiled code uses `work`, a contiguous array with at least as many items as `A`.
+    """
+    return cho_logdet(cholesky(A))
+
+
+@kernel(allocates=True)
+def _cho_update(L: Array, v: Array, sign: int, out: Array) -> Array:
+    result = empty_for(out, L.shape, _unit(L, v))
+    if _is_square(L, len(v)) and _is_square(result, len(v)):
+        linalg.cho_update(L, v, like(result, sign), result)
+    else:
+        fill_nan(result)
+    return Result(result)
+
+
+@primitive(functools.partial(forward, _cho_update))
+def cho_update(L: ArrayLike, v: ArrayLike, sign: int = 1, out: Out = None) -> Any:
+    """Return the factor of ``L @ L.T + sign * outer(v, v)`` in O(d**2); `sign` is 1 or -1."""
+    if sign not in (1, -1):
+        raise ValueError(f"sign must be 1 or -1, not {sign!r}")
+    return _run(_CHO_UPDATE, _NO_UPDATE, out, L=L, v=v, sign=int(sign))

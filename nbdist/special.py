@@ -1,0 +1,96 @@
+"""Special functions, accurate over their whole range.
+
+In Python they take arrays, which broadcast. In ``@njit`` and ``@cuda.jit`` code they take
+numbers. Outside its domain a function gives NaN.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nbdist._engine import arrays
+from nbdist._engine.elementwise import compiles_to, evaluate
+from nbdist.kernels import gamma, gaussian
+
+__all__ = [
+    "erfcx",
+    "inverse_mills",
+    "log_ndtr",
+    "multidigamma",
+    "multigammaln",
+    "ndtr",
+    "ndtri",
+    "ndtri_exp",
+]
+
+Out = NDArray[Any] | None
+
+
+@compiles_to(gaussian.ndtr)
+def ndtr(x: ArrayLike, out: Out = None) -> Any:
+    """Return Phi(x), the standard normal cdf."""
+    return evaluate(gaussian.ndtr, out, x=x)
+
+
+@compiles_to(gaussian.log_ndtr)
+def log_ndtr(x: ArrayLike, out: Out = None) -> Any:
+    """Return log Phi(x).
+
+    Examples
+    --------
+    >>> nbdist.special.log_ndtr([-40.0, 10.0])
+    array([-8.04608442e+02, -7.61985302e-24])
+    """
+    return evaluate(gaussian.log_ndtr, out, x=x)
+
+
+@compiles_to(gaussian.ndtri)
+def ndtri(p: ArrayLike, out: Out = None) -> Any:
+    """Return the inverse of `ndtr`."""
+    return evaluate(gaussian.ndtri, out, p=p)
+
+
+@compiles_to(gaussian.ndtri_exp)
+def ndtri_exp(y: ArrayLike, out: Out = None) -> Any:
+    """Return the inverse of `log_ndtr`."""
+    return evaluate(gaussian.ndtri_exp, out, y=y)
+
+
+@compiles_to(gaussian.erfcx)
+def erfcx(x: ArrayLike, out: Out = None) -> Any:
+    """Return ``exp(x**2) erfc(x)``."""
+    return evaluate(gaussian.erfcx, out, x=x)
+
+
+@compiles_to(gaussian.inverse_mills)
+def inverse_mills(x: ArrayLike, out: Out = None) -> Any:
+    """Return phi(x) / Phi(x), the derivative of `log_ndtr`."""
+    return evaluate(gaussian.inverse_mills, out, x=x)
+
+
+def _multivariate_gamma(function: Any, a: Any, d: Any, out: Out) -> Any:
+    order, dimension = (arrays.clean(arrays.source(*p), arrays.F64) for p in ((a, "a"), (d, "d")))
+    if not np.all((dimension >= 1) & (dimension <= 2**31) & (dimension == np.floor(dimension))):
+        raise ValueError(f"d must be a positive integer, not {d!r}")
+    arrays.broadcast(a=order.shape, d=dimension.shape)
+    if np.any(outside := order <= (dimension - 1) / 2):
+        index, where = arrays.first_index(outside)
+        found = np.broadcast_to(order, outside.shape)[index]
+        raise ValueError(f"a must exceed (d - 1) / 2, but is {found}{where}")
+    return evaluate(function, out, a=a, d=d if dimension.ndim else int(dimension))
+
+
+@compiles_to(gamma.multigammaln)
+def multigammaln(a: ArrayLike, d: ArrayLike, out: Out = None) -> Any:
+    """Return the logarithm of the multivariate gamma function of dimension `d`.
+
+    In Python, ``a <= (d - 1) / 2`` raises `ValueError`.
+    """
+    return _multivariate_gamma(gamma.multigammaln, a, d, out)
+
+
+@compiles_to(gamma.multidigamma)
+def multidigamma(a: ArrayLike, d: ArrayLike, out: Out = None) -> Any:
+    """Return the derivative of `multigammaln` in `a`, with the same domain."""
+    return _multivariate_gamma(gamma.multidigamma, a, d, out)

@@ -1,0 +1,43 @@
+"""Read and run the rows in tests/references; tools/references describes their format."""
+
+import collections
+import json
+from pathlib import Path
+
+import numpy as np
+
+import nbdist
+
+
+def groups():
+    """Return the rows, by what they call."""
+    found = collections.defaultdict(list)
+    for path in sorted((Path(__file__).parent / "references").glob("*.jsonl")):
+        for line in path.read_text().splitlines():
+            row = json.loads(line)
+            found[row["on"], row["get"]].append(row)
+    return dict(sorted(found.items()))
+
+
+def run(row):
+    def number(value):
+        return np.array(value, row.get("dtype", float))[()]
+
+    target = getattr(nbdist, row["on"])
+    if row["on"] != "special":
+        build = getattr(target, row["make"]) if "make" in row else target
+        params = {k: v if k == "singular" else number(v) for k, v in row["params"].items()}
+        target = build(**params)
+    got = getattr(target, row["get"])
+    got = got(*map(number, row["args"])) if callable(got) else got
+    return getattr(got[1], row["field"]) if "field" in row else got
+
+
+def error(row):
+    """Return the relative error, on a scale where the row's `atol` counts as its `rtol`."""
+    got, expect = np.array(run(row), float), np.array(row["expect"], float)
+    size = abs(expect) + (np.array(row["atol"]) + np.finfo(float).smallest_subnormal) / row["rtol"]
+    with np.errstate(all="ignore"):
+        errors = np.nan_to_num(abs(got.reshape(expect.shape) - expect) / size, nan=np.inf)
+    same = (got.reshape(expect.shape) == expect) | (np.isnan(expect) & np.isnan(got).all())
+    return float(np.max(np.where(same, 0, errors)))

@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import nbdist
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20240)
+
+
+@pytest.fixture(autouse=True)
+def _names_for_doctests(doctest_namespace):
+    doctest_namespace.update(nbdist=nbdist, np=np)

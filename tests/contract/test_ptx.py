@@ -1,0 +1,47 @@
+"""Every family's members compile in a user's CUDA kernel."""
+
+import numba
+import numpy as np
+import pytest
+
+cuda = pytest.importorskip("numba_cuda") and pytest.importorskip("numba.cuda")
+
+from tests.ptx import compile_ptx, float64_instructions, spilled_bytes  # noqa: E402
+
+
+def univariate_kernel(row):
+    cls, count = numba.njit(row.build) if row.build else row.cls, len(row.choices)
+    parameters = {
+        2: lambda p: (p[0], p[1]),
+        3: lambda p: (p[0], p[1], p[2]),
+        4: lambda p: (p[0], p[1], p[2], p[3]),
+    }
+    pick = numba.njit(parameters[count])
+
+    def kernel(batch, x, out, work):
+        i = cuda.grid(1)
+        dist = cls(*pick(x)) if i else batch[i]
+        out[i] = dist.logpdf(x[i]) + dist.pdf(x[i]) + dist.log_weight(x[i]) + dist.log_normalizer
+        out[i + 1] = dist.grad_logpdf(x[i]) + dist.draw(1, i)
+        out[i + 2] = dist.cdf(x[i]) + dist.sf(x[i]) + dist.logcdf(x[i]) + dist.logsf(x[i])
+        out[i + 3] = dist.ppf(x[i]) + dist.isf(x[i])
+
+    return kernel
+
+
+def multivariate_kernel(batch, x, out, work):
+    i = cuda.grid(1)
+    dist = batch[i]
+    dist.draw(1, i, out[i], work=work)
+    dist.grad_logpdf(x[i], out[i + 1], work=work)
+    value = dist.logpdf(x[i], work=work) + dist.pdf(x[i], work=work)
+    work[0] = value + dist.log_weight(x[i], work=work) + dist.log_normalizer
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_members_assemble(row, x, dtype, tmp_path):
+    kernel = multivariate_kernel if x.ndim > 1 else univariate_kernel(row)
+    x = x.astype(dtype)
+    ptx = compile_ptx(kernel, row.batch().astype(dtype), x, x, np.empty(1, dtype))
+    assert spilled_bytes(ptx, tmp_path) == 0
+    assert bool(float64_instructions(ptx)) == (dtype is np.float64), float64_instructions(ptx)[:9]

@@ -1,0 +1,78 @@
+"""A row for each family. The contract tests and the benchmarks run over this table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import nbdist
+
+S2 = np.array([[1.5, 0.5], [0.5, 2.5]])
+T2 = np.array([[0.5, -0.1], [-0.1, 1.5]])
+S3 = np.array([[2.0, 0.5, 0.0], [0.5, 1.0, 0.25], [0.0, 0.25, 3.0]])
+T3 = np.array([[1.0, -0.3, 0.2], [-0.3, 2.0, 0.6], [0.2, 0.6, 1.5]])
+U3, V3 = np.array([1.0, -0.5, 2.0]), np.array([0.3, 1.5, -1.0])
+M, N = np.array([U3, V3]), np.array([-V3, 0.5 * U3])
+
+
+@dataclass
+class Row:
+    name: str
+    choices: dict
+    """For each parameter in order: two good values, then a bad one."""
+    build: Callable | None = None
+    """Takes the parameters by position, if the class itself does not."""
+
+    @property
+    def cls(self):
+        return getattr(nbdist, self.name)
+
+    def params(self, which=0):
+        return {name: values[which] for name, values in self.choices.items()}
+
+    def make(self, which=0, **changes):
+        return self.cls(**self.params(which) | changes)
+
+    def batch(self):
+        """Return both distributions as one."""
+        return self.cls(**{name: np.array(values[:2]) for name, values in self.choices.items()})
+
+    def has(self, member):
+        return hasattr(self.cls, member)
+
+
+LOC, SCALE = (0.5, -1.0, np.inf), (2.0, 0.7, 0.0)
+DF, ALPHA, TAU = (9.5, 14.0, -1.0), (3.0, -0.8, np.nan), (-0.7, 1.2, np.inf)
+VECTOR, SHAPE, COV = (
+    (U3, V3, U3 * np.nan),
+    (V3, -2 * U3, V3 * np.inf),
+    (S3, T3, S3 - 1.5 * np.eye(3)),
+)
+MATRIX, ROWS = (M, N, M * np.nan), (S2, T2, np.ones((2, 2)))
+
+ROWS_ALL = [
+    Row("Normal", {"loc": LOC, "scale": SCALE}),
+    Row("StudentT", {"df": DF, "loc": LOC, "scale": SCALE}),
+    Row(
+        "TruncatedNormal",
+        {"loc": LOC, "scale": SCALE, "lower": (-1.0, -0.5, 9.0), "upper": (4.0, 6.0, np.nan)},
+        lambda loc, scale, a, b: nbdist.TruncatedNormal(loc, upper=b, scale=scale, lower=a),
+    ),
+    Row("SkewNormal", {"alpha": ALPHA, "loc": LOC, "scale": SCALE}),
+    Row("ExtendedSkewNormal", {"alpha": ALPHA, "loc": LOC, "scale": SCALE, "tau": TAU}),
+    Row("UESN", {"alpha": ALPHA, "loc": LOC, "scale": SCALE, "tau": TAU}),
+    Row("MultivariateNormal", {"mean": VECTOR, "cov": COV}),
+    Row("MultivariateT", {"df": DF, "loc": VECTOR, "scale": COV}),
+    Row("MultivariateSkewNormal", {"alpha": SHAPE, "loc": VECTOR, "scale": COV}),
+    Row(
+        "MultivariateExtendedSkewNormal", {"alpha": SHAPE, "loc": VECTOR, "scale": COV, "tau": TAU}
+    ),
+    Row("MESN", {"alpha": SHAPE, "loc": VECTOR, "scale": COV, "tau": TAU}),
+    Row("MatrixNormal", {"mean": MATRIX, "rowcov": ROWS, "colcov": COV}),
+    Row("MatrixT", {"df": DF, "loc": MATRIX, "rowscale": ROWS, "colscale": COV}),
+    Row("Wishart", {"df": (9.5, 4.0, 2.0), "scale": COV}),
+    Row("InverseWishart", {"df": (14.5, 20.0, 1.5), "scale": COV}),
+]
+TABLE = [row for row in ROWS_ALL if hasattr(nbdist, row.name)]
+
+CDF_GROUP = ("cdf", "sf", "logcdf", "logsf", "ppf", "isf")
