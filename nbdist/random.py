@@ -79,10 +79,8 @@ def gamma(shape: ArrayLike, key: ArrayLike, counter: ArrayLike) -> Any:
 
     A `shape` that is not positive raises `ValueError` in Python, and gives NaN elsewhere.
     """
-    source = arrays.source(shape, "shape")
-    dtype = arrays.promote(arrays.precision(shape, source))
-    values = arrays.clean(source, dtype)
+    values = arrays.floats(shape, "shape")
     if not np.all(values > 0):
         index, where = arrays.first_index(~(values > 0))
         raise ValueError(f"shape must be positive, not {values[index]}{where}")
-    return _evaluate(_GAMMA, dtype, key, counter, shape=values)
+    return _evaluate(_GAMMA, values.dtype, key, counter, shape=values)

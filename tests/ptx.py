@@ -15,7 +15,7 @@ H100 = SimpleNamespace(compute_capability=(9, 0))
 def compile_ptx(kernel, *args):
     """Return a kernel's PTX for arguments like `args`, which may be Numba types."""
     signature = tuple(a if isinstance(a, numba.types.Type) else numba.typeof(a) for a in args)
-    with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: H100):
+    with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=H100):
         return cuda.compile_ptx(kernel, signature, cc=(9, 0))[0]
 
 

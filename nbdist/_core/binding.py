@@ -10,6 +10,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
+from nbdist._engine.apply import single
 from nbdist._engine.formula import RESULT, STREAM, TOTAL, WORK, Formula, Role, Slot
 from nbdist._jit import Real, rint, select
 from nbdist._jit.compiler import wrapping
@@ -27,6 +28,11 @@ class Binding:
     fields: tuple[str, ...]
     takes_out: bool
     work: int
+
+    @functools.cached_property
+    def entry(self) -> Any:
+        """``entry(dtype)`` is the kernel compiled for one point."""
+        return functools.cache(functools.partial(single, self.formula))
 
 
 def find(family: Any, name: str) -> Any:

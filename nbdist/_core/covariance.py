@@ -11,6 +11,7 @@ from nbdist._core.immutable import Immutable, index_batch, show
 from nbdist._core.packing import CHOLESKY, DIAGONAL, MATRIX, PRECISION, Form
 from nbdist._engine import arrays
 from nbdist._engine.apply import apply
+from nbdist._engine.arrays import F32, F64
 from nbdist._engine.formula import FACTOR, NEW_FACTOR, VECTOR, WORK, Formula, Role, Slot
 from nbdist.kernels import covariance, factoring, forms
 
@@ -75,12 +76,10 @@ class Covariance(Immutable):
         return self
 
     def _factor(self, form: Form, value: ArrayLike, name: str) -> None:
-        source = arrays.source(value, name)
-        dtype = arrays.precision(source, source)
-        packed = packing.pack(form, source, dtype is arrays.F32, name)
-        vars(self).update(
-            _packed=packed, _form=form, _d=source.shape[-1], _given_dtype=dtype, dtype=dtype
-        )
+        given, state = arrays.floats(value, name), self.__dict__
+        state["_packed"], state["_form"] = packing.pack(form, given, name), form
+        state["_d"] = given.shape[-1]
+        state["dtype"] = state["_given_dtype"] = F64 if given.itemsize == 8 else F32
 
     @classmethod
     def _adopt(cls, packed: NDArray[Any], form: Form, d: int, **changes: Any) -> Self:
@@ -99,7 +98,7 @@ class Covariance(Immutable):
 
     def _projected(self) -> Self:
         packed = np.empty_like(self._packed)
-        apply(_PROJECTED, [self._packed, packed], self.batch_shape, arrays.F64)
+        apply(_PROJECTED, [self._packed, packed], self.batch_shape, F64)
         return self._replace(packed)
 
     def _result(self, value: NDArray[Any]) -> Any:
@@ -124,7 +123,7 @@ class Covariance(Immutable):
 
     def _read(self, formula: Formula) -> NDArray[np.float64]:
         matrix = np.empty((*self.batch_shape, self._d, self._d))
-        apply(formula, [self._packed, matrix], self.batch_shape, arrays.F64)
+        apply(formula, [self._packed, matrix], self.batch_shape, F64)
         return matrix
 
     @property

@@ -16,7 +16,7 @@ from nbdist._core.immutable import Immutable, show
 from nbdist._core.packing import MATRIX
 from nbdist._core.parameters import Domain, Parameter, measure
 from nbdist._engine import arrays
-from nbdist._engine.apply import Counters, apply, single
+from nbdist._engine.apply import Counters, apply
 from nbdist._engine.arrays import F32, F64
 
 
@@ -64,7 +64,9 @@ class Family(Immutable):
     def __init__(self, singular: str = "raise", **values: Any) -> None:
         if singular != "raise" and singular not in self.singular_modes:
             raise ValueError(f"singular must be one of {self.singular_modes}, not {singular!r}")
-        taken = {name: p.take(values[name], singular) for name, p in self._parameters.items()}
+        taken = {}
+        for name, parameter in self._parameters.items():
+            taken[name] = parameter.take(values[name], singular)
         self._hold(taken, singular)
         for condition in self.constraints:
             self._require(condition)
@@ -76,11 +78,11 @@ class Family(Immutable):
             shapes.append(parameter.shape(value))
             fields[name] = parameter.operand(value)
             if type(value) is not float and precision is not F64:
-                precision = F32 if value.dtype == F32 else F64
-        batch, event = measure(tuple(self._parameters.values()), tuple(shapes), self.event_axes)
-        state = vars(self)
-        state["_values"], state["_singular"], state["_fields"] = values, singular, fields
-        state["batch_shape"], state["event_shape"], state["_quick"] = batch, event, {}
+                precision = F32 if value.dtype.itemsize == 4 else F64
+        state = self.__dict__
+        state["batch_shape"], state["event_shape"] = measure(type(self), *shapes)
+        state["_values"], state["_singular"] = values, singular
+        state["_fields"], state["_quick"] = fields, {}
         state["_precision"], state["dtype"] = precision, F64 if precision is None else precision
 
     def _require(self, condition: Domain) -> None:
@@ -102,35 +104,39 @@ class Family(Immutable):
 
     def _field(self, name: str) -> Any:
         """Return a parameter as kernels take it, or a derived constant in float64."""
-        if name not in self._fields:
+        fields = self._fields
+        if name not in fields:
             bound = bind(type(self), name)
-            shape = self._batch_of(bound.fields)
-            out = np.empty(shape + self.event_shape * bound.takes_out)
-            if shape:
+            if self.batch_shape and (shape := self._batch_of(bound.fields)):
+                out = np.empty(shape + self.event_shape * bound.takes_out)
                 self._apply(bound, None, [out], shape, F64)
+                fields[name] = out
             else:
-                args = (
-                    self._arguments(bound, F64) + (out,) * bound.takes_out + self._work(bound, F64)
-                )
-                value = single(bound.formula, F64)(args)
-                out = out if bound.takes_out else value
-            self._fields[name] = out
-        return self._fields[name]
+                fields[name] = self._derive_one(bound)
+        return fields[name]
+
+    def _derive_one(self, bound: Binding) -> Any:
+        if not bound.takes_out:
+            return bound.entry(F64)(self._arguments(bound, F64))
+        out = np.empty(self.event_shape)
+        bound.entry(F64)(self._arguments(bound, F64, out))
+        return out
 
     def _batch_of(self, fields: tuple[str, ...]) -> tuple[int, ...]:
-        if not self.batch_shape:
-            return ()
         shapes = {name: np.shape(self._field(name)) for name in fields}
         ranks = {name: binding.slot(type(self), name).rank for name in fields}
         return arrays.broadcast(**{k: s[: len(s) - ranks[k]] for k, s in shapes.items()})
 
-    def _arguments(self, bound: Binding, dtype: np.dtype[Any]) -> tuple[Any, ...]:
-        """Return unbatched fields for `single`."""
-        fields = map(self._field, bound.fields)
-        return tuple([arrays.clean(f, dtype) if type(f) is np.ndarray else f for f in fields])
-
-    def _work(self, bound: Binding, dtype: np.dtype[Any]) -> tuple[Any, ...]:
-        return (np.empty(bound.work * math.prod(self.event_shape), dtype),) if bound.work else ()
+    def _arguments(self, bound: Binding, dtype: np.dtype[Any], *out: Any) -> tuple[Any, ...]:
+        """Return what follows the point in a call to `Binding.entry`."""
+        args = []
+        for name in bound.fields:
+            field = self._fields[name] if name in self._fields else self._field(name)
+            differs = type(field) is np.ndarray and field.dtype is not dtype
+            args.append(arrays.clean(field, dtype) if differs else field)
+        if bound.work:
+            return (*args, *out, np.empty(bound.work * math.prod(self.event_shape), dtype))
+        return (*args, *out)
 
     def _apply(
         self, bound: Binding, lead: Any, outs: list[Any], shape: tuple[int, ...], dtype: Any
@@ -181,9 +187,9 @@ class Family(Immutable):
         bound = bind(type(self), method)
         if bound.takes_out or not self.valid:
             return None
-        args = self._arguments(bound, self.dtype) + self._work(bound, self.dtype)
+        args = self._arguments(bound, self.dtype)
         # The call holds the GIL, so threads can share its scratch.
-        quick = self._quick[method] = single(bound.formula, self.dtype), args, self.dtype.type
+        quick = self._quick[method] = bound.entry(self.dtype), args, self.dtype.type
         return quick
 
     def _sample(self, counters: Counters, size: Any, out: Any) -> Any:

@@ -54,8 +54,10 @@ class Form:
     lapack: Callable[[NDArray[Any]], tuple[NDArray[Any], ...]] | None = None
     """Gives the whitener and root of a large matrix, for `seal` to finish."""
 
-    def height(self, d: int) -> int:
-        return d if self.rank == 2 else 1
+    @functools.cached_property
+    def entry(self) -> Callable[[tuple[Any, ...]], float]:
+        """`pack`, compiled for one matrix."""
+        return single(_formula(self.pack, self.rank), F64)
 
     def __reduce__(self) -> str:
         return repr(self)
@@ -105,15 +107,15 @@ def parts(packed: NDArray[Any], form: Form, d: int) -> list[NDArray[Any]]:
     return list(np.moveaxis(body, -1 - form.rank, 0))
 
 
-def pack(form: Form, given: Any, is_single: bool, name: str) -> NDArray[np.float64]:
+def pack(form: Form, given: NDArray[Any], name: str) -> NDArray[np.float64]:
     """Check and factor a matrix or a stack; errors call it `name`."""
     shape = given.shape
     if len(shape) < form.rank or shape[-form.rank] != shape[-1] or not shape[-1]:
         wanted = "(..., d, d)" if form.rank == 2 else "(..., d)"
         raise ValueError(f"{name} has shape {shape}, but must have shape {wanted} with d >= 1")
-    batch, d, flag = shape[: -form.rank], shape[-1], float(is_single)
-    packed = np.empty((*batch, factoring.packed_size(d, form.height(d))))
-    given = arrays.clean(given, F64)
+    batch, d, flag = shape[: -form.rank], shape[-1], float(given.itemsize == 4)
+    packed = np.empty(batch + (factoring.packed_size(d, d if form.rank == 2 else 1),))
+    given = given.astype(F64) if flag else given
     if form.lapack and d >= LAPACK_FROM:
         status = np.empty(batch)
         whitener, root, _ = parts(packed, form, d)
@@ -123,7 +125,7 @@ def pack(form: Form, given: Any, is_single: bool, name: str) -> NDArray[np.float
     elif batch:
         status = np.empty(batch)
         apply(_formula(form.pack, form.rank), [given, np.array(flag), packed, status], batch, F64)
-    elif not (status := single(_formula(form.pack, form.rank), F64)((given, flag, packed))):
+    elif not (status := form.entry((given, flag, packed))):
         return packed
     status = np.array(status)
     if (unsure := status == factoring.UNSURE).any():

@@ -11,7 +11,7 @@ from nbdist._core.immutable import index_batch
 from nbdist._core.packing import MATRIX
 from nbdist._engine import arrays
 from nbdist._engine.formula import FACTOR, Role, Slot
-from nbdist._jit import Mask, Real, kernel
+from nbdist._jit import Mask, Real, isfinite, kernel
 from nbdist.kernels import covariance
 from nbdist.kernels.elementary import INF
 
@@ -28,7 +28,7 @@ class Domain(NamedTuple):
 
 @kernel(simd=True)
 def _finite(x: Real) -> Mask:
-    return abs(x) < INF
+    return isfinite(x)
 
 
 @kernel(simd=True)
@@ -82,16 +82,16 @@ class Parameter:
             stored = float(value)
             if self.domain.accepts(stored):
                 return stored
-        source = arrays.source(value, self.name)
-        stored = arrays.clean(source, arrays.precision(source, source) or arrays.F64).copy()
-        if stored.ndim < len(self.axes) or 0 in stored.shape[stored.ndim - len(self.axes) :]:
+        stored = arrays.floats(value, self.name).copy()
+        batch_ndim = stored.ndim - len(self.axes)
+        if batch_ndim < 0 or (not stored.size and 0 in stored.shape[batch_ndim:]):
             wanted = f"(..., {', '.join(self.axes)})"
             raise ValueError(f"{self.name} has shape {stored.shape}, but must have shape {wanted}")
         accepted = self.domain.accepts(stored)
         if np.count_nonzero(accepted) < stored.size:
             index, where = arrays.first_index(~accepted)
             raise ValueError(f"{self.name} must be {self.domain.text}, not {stored[index]}{where}")
-        stored.setflags(write=False)
+        stored.setflags(False)
         return stored if stored.ndim else stored[()]
 
     def shape(self, value: Any) -> tuple[int, ...]:
@@ -125,11 +125,13 @@ class MatrixParameter(Parameter):
     def take(self, value: Any, singular: str) -> Covariance:
         if not isinstance(value, Covariance):
             value = Covariance._from(MATRIX, value, self.name)
-        elif np.isnan(value._packed[..., covariance.LOGDET]).any():
+        elif np.count_nonzero(np.isnan(value._packed[..., covariance.LOGDET])):
             raise ValueError(f"{self.name} is a Covariance that compiled code found not valid")
         if singular == "spark":
             return value._projected()
-        if singular == "raise" and np.any(lacking := value._packed[..., covariance.SUPPORT] != 0):
+        if singular == "raise" and np.count_nonzero(
+            lacking := value._packed[..., covariance.SUPPORT]
+        ):
             index, where = arrays.first_index(lacking)
             rank = f"rank {np.asarray(value.rank)[index]} of {value._d}"
             raise ValueError(f"{self.name}{where} is singular ({rank}), and must have full rank")
@@ -149,17 +151,15 @@ class MatrixParameter(Parameter):
 
 
 @functools.lru_cache(256)
-def measure(
-    parameters: tuple[Parameter, ...], shapes: tuple[tuple[int, ...], ...], event_axes: str
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def measure(family: Any, *shapes: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return the batch shape and the event shape, from the parameters' shapes."""
     lengths: dict[str, tuple[int, str]] = {}
     batches = {}
-    for parameter, shape in zip(parameters, shapes, strict=True):
+    for parameter, shape in zip(family._parameters.values(), shapes, strict=True):
         split, said = len(shape) - len(parameter.axes), f"{parameter.name} has shape {shape}"
         batches[parameter.name] = shape[:split]
         for axis, length in zip(parameter.axes, shape[split:], strict=True):
             expected, witness = lengths.setdefault(axis, (length, said))
             if length != expected:
                 raise ValueError(f"{witness}, but {said}")
-    return arrays.broadcast(**batches), tuple(lengths[axis][0] for axis in event_axes)
+    return arrays.broadcast(**batches), tuple(lengths[axis][0] for axis in family.event_axes)

@@ -74,6 +74,14 @@ def clean(array: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.require(array, dtype, "AE")
 
 
+def floats(value: Any, name: str) -> NDArray[Any]:
+    """Return `value` whole, as a clean array of float32 or float64."""
+    if type(value) is np.ndarray and value.dtype is F64 and value.flags.aligned:
+        return value
+    array = source(value, name)
+    return clean(array, F32 if precision(array, array) is F32 else F64)
+
+
 def as_bits(value: Any, name: str) -> NDArray[np.uint64]:
     """Return 64-bit integers, signed or not, as their bits."""
     if isinstance(value, int) and not -(2**63) <= value < 2**64:

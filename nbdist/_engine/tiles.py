@@ -11,10 +11,12 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
+from nbdist._jit.compiler import loop_hints
 from nbdist._jit.numbers import splat
 
 I32, INTP = ir.IntType(32), cgutils.intp_t
 
+_LINE = 64  # bytes in a cache line
 PADDING = 8
 """Spare items at a tile's end, which `fill` may overwrite."""
 
@@ -72,23 +74,13 @@ def smaller(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 
 
-def keep_rolled(builder: ir.IRBuilder, loop: Any) -> None:
-    """Ask LLVM not to vectorise or unroll a finished loop, which would only slow compilation."""
-    module = builder.module
-    hints = [
-        module.add_metadata(["llvm.loop.unroll.disable"]),
-        module.add_metadata(["llvm.loop.vectorize.enable", ir.IntType(1)(0)]),
-    ]
-    node = ir.MDValue(module, hints, name=str(len(module.metadata)))
-    node.operands = (node, *node.operands)
-    loop.index.incomings[1][1].terminator.set_metadata("llvm.loop", node)
-
-
 def each(builder: ir.IRBuilder, stop: ir.Value, start: ir.Value = None) -> Any:
     """Emit a loop around the body of a Python ``for``, which runs once and gets the index."""
     with cgutils.for_range(builder, stop, start=start) as loop:
         yield loop.index
-    keep_rolled(builder, loop)
+    # Unrolling or vectorising these loops would only slow compilation.
+    hints = loop_hints(builder.module, "disable_nonforced")
+    loop.index.incomings[1][1].terminator.set_metadata("llvm.loop", hints)
 
 
 def load(builder: ir.IRBuilder, points: Points, width: int) -> ir.Value:
@@ -139,49 +131,88 @@ def fill(
     builder: ir.IRBuilder, points: Points, length: ir.Value, step: ir.Value, tile: ir.Value
 ) -> None:
     """Emit a copy into a tile of `length` coordinates a point, which lie `step` bytes apart."""
+    lanes = tile.type.pointee
+    args = [points.data, points.stride, points.count, length, step, tile]
+    form = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+    name = f"fill.v{lanes.count}{lanes.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, form, name)
+    if function.is_declaration:
+        # Inlined, it would compete with the kernel for registers.
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        inside = ir.IRBuilder(function.append_basic_block())
+        _emit_fill(inside, Points(points.item, *function.args[:3]), *function.args[3:])
+        inside.ret_void()
+    builder.call(function, args)
+
+
+def _emit_fill(builder: ir.IRBuilder, points: Points, length: Any, step: Any, tile: Any) -> None:
     width = tile.type.pointee.count
-    with builder.if_else(builder.icmp_signed("==", step, points.itemsize)) as (rows, columns):
+    full = builder.icmp_signed("==", points.count, INTP(width))
+    by_rows = builder.and_(full, builder.icmp_signed("==", step, points.itemsize))
+    with builder.if_else(by_rows) as (rows, columns):
         with rows:
             _fill_from_rows(builder, points, length, tile)
         with columns:
             for j in each(builder, length):
-                column = load(builder, points.shifted(builder, j, step), width)
-                builder.store(column, builder.gep(tile, [j]))
+                column = points.shifted(builder, j, step)
+                builder.store(load(builder, column, width), builder.gep(tile, [j]))
+                for line in range(0, width, _LINE // points.itemsize.constant):
+                    _prefetch(builder, column.pointer(builder, INTP(4 * width + line)))
+
+
+def _prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
+    """Ask for memory that a later tile will need. This cannot fault.
+
+    Masked loads do not train the hardware's prefetcher: without this, d = 2 is 5 times slower.
+    """
+    args = [builder.bitcast(pointer, cgutils.voidptr_t), I32(0), I32(3), I32(1)]
+    form = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+    builder.call(cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0"), args)
 
 
 def _fill_from_rows(builder: ir.IRBuilder, points: Points, length: Any, tile: Any) -> None:
     """Transpose contiguous rows in registers, in square blocks and one narrower block."""
-    height = _registers()[0] // points.itemsize.constant
+    width, height = tile.type.pointee.count, _registers()[0] // points.itemsize.constant
     side = min(height, PADDING)
-    whole, left = builder.sdiv(length, INTP(side)), builder.srem(length, INTP(side))
-    for group in each(builder, INTP(tile.type.pointee.count // height)):
-        first = builder.mul(group, INTP(height))
-        lanes = [points.clamp(builder, builder.add(first, INTP(k))) for k in range(height)]
-        rows = [points.pointer(builder, lane) for lane in lanes]
-        for block in each(builder, whole):
-            _transpose(builder, rows, builder.mul(block, INTP(side)), side, None, tile, group)
-        for columns in (c for c in (2, 4, 8) if c <= side):
-            above = builder.icmp_signed(">", left, INTP(0 if columns == 2 else columns // 2))
-            fits = builder.and_(above, builder.icmp_signed("<=", left, INTP(columns)))
-            with builder.if_then(fits):
-                _transpose(builder, rows, builder.sub(length, left), columns, left, tile, group)
+    whole, left = builder.udiv(length, INTP(side)), builder.urem(length, INTP(side))
+
+    def move(group: Any, start: Any, columns: int, valid: Any) -> None:
+        first = points.shifted(builder, builder.mul(group, INTP(height)), points.stride)
+        first = first.shifted(builder, start, points.itemsize)
+        rows = [
+            _load_row(builder, first.pointer(builder, INTP(k)), columns, valid)
+            for k in range(height)
+        ]
+        for k in range(0, height, max(1, _LINE // (columns * points.itemsize.constant))):
+            _prefetch(builder, first.pointer(builder, INTP(width + k)))
+        for k, vector in enumerate(_transpose(builder, rows)):
+            item = builder.gep(tile, [builder.add(start, INTP(k))])
+            builder.store(
+                vector, builder.gep(builder.bitcast(item, vector.type.as_pointer()), [group])
+            )
+
+    with builder.if_then(cgutils.is_not_null(builder, whole)):
+        for group in each(builder, INTP(width // height)):
+            for block in each(builder, whole):
+                move(group, builder.mul(block, INTP(side)), side, None)
+    for columns in (c for c in (2, 4, 8) if c <= side):
+        above = builder.icmp_signed(">", left, INTP(0 if columns == 2 else columns // 2))
+        with builder.if_then(builder.and_(above, builder.icmp_signed("<=", left, INTP(columns)))):
+            for group in each(builder, INTP(width // height)):
+                move(group, builder.sub(length, left), columns, left)
 
 
-def _transpose(
-    builder: ir.IRBuilder, rows: Any, start: Any, columns: int, valid: Any, tile: Any, group: Any
-) -> None:
-    """Move `columns` coordinates of `rows` into a tile; only the first `valid` are read."""
-    height = len(rows)
-    vectors = [_load_row(builder, builder.gep(row, [start]), columns, valid) for row in rows]
+def _transpose(builder: ir.IRBuilder, vectors: list[ir.Value]) -> list[ir.Value]:
+    """Emit the columns of a block of rows."""
+    height, columns = len(vectors), vectors[0].type.count
     while len(vectors) > columns:
         vectors = _shuffle_pairs(builder, vectors, range(2 * vectors[0].type.count))
     # Each round of splitting even from odd items moves one bit of the column into place.
     for _ in range(columns.bit_length() - 1):
         even, odd = (_shuffle_pairs(builder, vectors, range(k, 2 * height, 2)) for k in (0, 1))
         vectors = even + odd
-    for k, vector in enumerate(vectors):
-        item = builder.gep(tile, [builder.add(start, INTP(k))])
-        builder.store(vector, builder.gep(builder.bitcast(item, vector.type.as_pointer()), [group]))
+    return vectors
 
 
 def _shuffle_pairs(builder: ir.IRBuilder, vectors: list[ir.Value], picks: range) -> list[ir.Value]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar, overload
 
+from llvmlite import ir
 from numba import typeof
 from numba.core import compiler, config, types
 from numba.core.codegen import JITCodeLibrary
@@ -57,7 +58,7 @@ def kernel(
     work : int
         The length of its ``work`` argument, as a multiple of a point's size.
     allocates : bool
-        Allow it to create and return arrays, on the CPU.
+        Allow it to create arrays and to raise, on the CPU.
     """
 
     def decorate(function: Any) -> Any:
@@ -93,17 +94,20 @@ def call(function: Any, context: Any, *args: types.Type) -> Call:
     packs = bool(code.co_flags & inspect.CO_VARARGS)
     packed = (*args[:fixed], types.BaseTuple.from_types(args[fixed:])) if packs else args
     result = (_for_cuda if on_cuda(context) else _for_cpu)(function, packed)
+    # A path for errors would stop Numba from pruning the caller's reference counts.
+    may_raise = function.allocates or config.BOUNDSCHECK or not is_ours(function)
 
     def emit(context: Any, builder: Any, *values: Any, on_error: Any = None) -> Any:
         if packs:
             values = (*values[:fixed], context.make_tuple(builder, packed[-1], values[fixed:]))
         context.add_linking_libs([result.library])
         target = builder, result.fndesc, result.signature, values
-        if on_error is None:
+        if may_raise and on_error is None:
             return context.call_internal(*target)
         status, value = context.call_internal_no_propagate(*target)
-        with builder.if_then(status.is_error, likely=False):
-            on_error()
+        if may_raise:
+            with builder.if_then(status.is_error, likely=False):
+                on_error()
         return value
 
     returns = result.signature.return_type
@@ -160,11 +164,33 @@ def _weakened(function: Any) -> FunctionType:
     return copy
 
 
+def loop_hints(module: ir.Module, *hints: str) -> ir.MDValue:
+    """Return the metadata that gives one loop some of LLVM's ``llvm.loop.*`` hints."""
+    nodes = [module.add_metadata([f"llvm.loop.{hint}"]) for hint in hints]
+    node = ir.MDValue(module, nodes, name=str(len(module.metadata)))
+    node.operands = (node, *node.operands)
+    return node
+
+
 class _Deferred(JITCodeLibrary):
     """LLVM code that only its final caller optimises and turns into machine code.
 
     Numba does both at every level of a call tree, which triples the time to a first result.
     """
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        # Loops over a few coordinates only lose by being unrolled for an unknown length.
+        for function in module.functions:
+            hints = {}
+            for block in function.blocks:
+                hints[block] = None
+                for target in block.terminator.operands if block.terminator.opname == "br" else ():
+                    if isinstance(target, ir.Block) and target in hints:
+                        hints[target] = hints[target] or loop_hints(
+                            module, "unroll.runtime.disable"
+                        )
+                        block.terminator.metadata.setdefault("llvm.loop", hints[target])
+        super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:
         pass

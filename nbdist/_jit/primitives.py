@@ -84,6 +84,19 @@ def copysign(x: Real, sign: Real) -> Real:
     return np.copysign(x, sign)
 
 
+def _type_isfinite(context: Any, x: types.Type) -> Call:
+    def emit(context: Any, builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+        return builder.fcmp_ordered("<", llvm_call(builder, "fabs", value), value.type(math.inf))
+
+    return Call(widen(types.boolean, x), emit)
+
+
+@primitive(_type_isfinite)
+def isfinite(x: Real) -> Mask:
+    """Tell whether a float is neither infinite nor NaN."""
+    return math.isfinite(x) if type(x) is float else np.isfinite(x)
+
+
 def _format(ty: ir.Type) -> tuple[Any, ir.Type]:
     """Return NumPy's description of a float type, and the integer type of its bits."""
     info = np.finfo("f4" if isinstance(getattr(ty, "element", ty), ir.FloatType) else "f8")

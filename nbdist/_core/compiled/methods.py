@@ -197,7 +197,7 @@ def over_batch(family: Any, method: str, ndim: int) -> Any:
     inner = over_batch(family, method, ndim - 1) if ndim > 1 else run
     nested, lone = ndim > 1, ndim == 0
 
-    @wrapping(bind(family, method).formula.function, tag=(family, method, ndim))
+    @wrapping(bind(family, method).formula.function, tag=(family, method, ndim), allocates=True)
     def over(dist: Any, x: Array, *outs: Array) -> None:
         if lone:
             run(dist, x, np.intp(1), *outs)
