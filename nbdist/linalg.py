@@ -154,10 +154,7 @@ def cho_logdet(L: ArrayLike) -> Any:
 
 @kernel(allocates=True)
 def _logdet(A: Array, work: Array) -> Real:
-    if work is None:
-        scratch = empty_for(None, (A.size,), _unit(A))
-    else:
-        scratch = empty_for(work, work.shape, _unit(A))
+    scratch = empty_for(work, A.size, _unit(A))
     if not (_is_square(A, len(A)) and scratch.size >= A.size):
         return like(scratch, NAN)
     return linalg.logdet(A, scratch)

@@ -38,13 +38,13 @@ class Binding:
 def find(family: Any, name: str) -> Any:
     """Return one of a family's kernels."""
     if not hasattr(getattr(family.kernels, name, None), "simd"):
-        raise NotImplementedError(f"{family.__name__} has no {name} kernel")
+        raise AttributeError(f"{family.__name__} has no {name} kernel")
     return getattr(family.kernels, name)
 
 
 def arguments(function: Any) -> tuple[str, ...]:
-    """Return the names of a kernel's arguments."""
-    return tuple(inspect.signature(function).parameters)
+    """Return the names of a kernel's arguments; one that takes ``*args`` lists them itself."""
+    return getattr(function, "arguments", None) or tuple(inspect.signature(function).parameters)
 
 
 @functools.cache
@@ -58,7 +58,7 @@ def slot(family: Any, field: str) -> Slot:
 @functools.cache
 def bind(family: Any, method: str) -> Binding:
     """Return the kernel behind a method or a derived field."""
-    function, names = _kernel(family, method)
+    function, names = resolve(family, method)
     rank = len(family.event_axes)
     point = Slot(Role.READ, rank)
     known = {"x": point, "p": point, "stream": STREAM, "out": Slot(Role.WRITE, rank), "work": WORK}
@@ -75,12 +75,13 @@ def bind(family: Any, method: str) -> Binding:
 
 
 @functools.cache
-def _kernel(family: Any, method: str) -> tuple[Any, tuple[str, ...]]:
+def resolve(family: Any, method: str) -> tuple[Any, tuple[str, ...]]:
+    """Return a method's kernel and the names of its arguments."""
     if method in ("loglik", "pdf"):
-        function, names = _kernel(family, "logpdf")
+        function, names = resolve(family, "logpdf")
         return _exponential(function) if method == "pdf" else function, names
     if method == "logpdf" and not hasattr(family.kernels, "log_density"):
-        function, names = _kernel(family, "log_weight")
+        function, names = resolve(family, "log_weight")
         return _normalised(function), (names[0], "log_normalizer", *names[1:])
     function = find(family, "log_density" if method == "logpdf" else method)
     if method in ("logpdf", "log_weight") and not family.event_axes:
@@ -124,7 +125,7 @@ def derived(family: Any) -> tuple[str, ...]:
                 visit(bind(family, name).fields)
                 order[name] = None
 
-    visit(("log_normalizer",))
+    visit(("log_normalizer", *getattr(family, "_eager", ())))
     for condition in family.constraints:
         visit(arguments(condition.accepts))
     for method in methods(family):

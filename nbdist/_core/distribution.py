@@ -13,6 +13,7 @@ from nbdist._core.family import Family
 from nbdist._engine import elementwise
 from nbdist._engine.apply import Counters
 from nbdist._engine.arrays import as_bits
+from nbdist._engine.routing import backend
 from nbdist.kernels import gaussian
 
 Out = NDArray[Any] | None
@@ -27,6 +28,8 @@ class Distribution(Family):
 
     def loglik(self, x: ArrayLike) -> Any:
         """Return the sum of the log-densities of `x`, in float64 and with no temporary array."""
+        if elsewhere := backend(x):
+            return elsewhere.loglik(self, x)
         points, shape, dtype = self._points(x)
         total = np.zeros(())
         if not self.valid:

@@ -18,6 +18,7 @@ from nbdist._core.parameters import Domain, Parameter, measure
 from nbdist._engine import arrays
 from nbdist._engine.apply import Counters, apply
 from nbdist._engine.arrays import F32, F64
+from nbdist._engine.routing import backend
 
 
 class Family(Immutable):
@@ -35,6 +36,7 @@ class Family(Immutable):
     _parameters: ClassVar[dict[str, Parameter]] = {}
     _discrete: ClassVar[bool] = False
     _on_subclass: ClassVar[list[Callable[[type], None]]] = []
+    _compiled_attributes: ClassVar[dict[str, Callable[..., Any]]] = {}
     Gradient: ClassVar[Any]
 
     batch_shape: tuple[int, ...]
@@ -58,7 +60,7 @@ class Family(Immutable):
         own = {name: value for name, value in vars(cls).items() if isinstance(value, Parameter)}
         cls._parameters = cls._parameters | own
         cls.Gradient = gradient_type(cls, "Gradient", *cls._parameters)
-        for announce in cls._on_subclass if cls._parameters else ():
+        for announce in cls._on_subclass if cls.__init__ is not Family.__init__ else ():
             announce(cls)
 
     def __init__(self, singular: str = "raise", **values: Any) -> None:
@@ -92,7 +94,8 @@ class Family(Immutable):
             shape = np.shape(accepted)
             found = [f"{k} = {np.broadcast_to(v, shape)[index]}" for k, v in fields.items()]
             raise ValueError(
-                f"{next(iter(fields))} must be {condition.text}: {', '.join(found)}{where}"
+                f"{condition.subject or next(iter(fields))} must be {condition.text}:"
+                f" {', '.join(found)}{where}"
             )
 
     def _with(self, values: dict[str, Any]) -> Self:
@@ -154,13 +157,16 @@ class Family(Immutable):
     def _points(self, x: Any) -> tuple[Any, tuple[int, ...], np.dtype[Any]]:
         """Return `x` as an operand, the batch shape of the result, and its precision."""
         points = arrays.source(x, "x")
+        return points, *self._fit_points(x, points)
+
+    def _fit_points(self, x: Any, points: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
         split = points.ndim - len(self.event_shape)
         if split < 0 or points.shape[split:] != self.event_shape:
             raise ValueError(
                 f"x has shape {points.shape}, but a point has shape {self.event_shape}"
             )
         shape = arrays.broadcast(x=points.shape[:split], parameters=self.batch_shape)
-        return points, shape, arrays.promote(self._precision, arrays.precision(x, points))
+        return shape, arrays.promote(self._precision, arrays.precision(x, points))
 
     def _evaluate(self, method: str, x: Any, out: Any = None) -> Any:
         """Run the kernel behind `method` at each point of `x`."""
@@ -173,6 +179,8 @@ class Family(Immutable):
             if clean and (quick := self._quick.get(method) or self._prepare(method)):
                 entry, args, number = quick
                 return number(entry((x, *args)))
+        if elsewhere := backend(x):
+            return elsewhere.evaluate(self, method, x, out)
         bound = bind(type(self), method)
         points, shape, dtype = self._points(x)
         whole = shape + self.event_shape * bound.takes_out
@@ -194,23 +202,28 @@ class Family(Immutable):
 
     def _sample(self, counters: Counters, size: Any, out: Any) -> Any:
         """Fill an array with draws, which take consecutive counters in C order."""
-        if size is not None:
-            shape = np.broadcast_shapes(size)
-        elif isinstance(out, np.ndarray):
-            shape = out.shape[: max(0, out.ndim - len(self.event_shape))]
-        else:
-            shape = self.batch_shape
-        if arrays.broadcast(size=shape, parameters=self.batch_shape) != shape:
-            raise ValueError(
-                f"parameters of batch shape {self.batch_shape} do not fit size {shape}"
-            )
-        dtype = np.dtype(int) if self._discrete and self.valid else self.dtype
+        if elsewhere := backend(out):
+            return elsewhere.sample(self, counters, size, out)
+        shape, dtype = self._fit_draws(size, getattr(out, "shape", None))
         result = arrays.output(out, shape + self.event_shape, dtype)
         if self.valid:
             self._apply(bind(type(self), "draw"), counters, [result], shape, self.dtype)
         else:
             result[...] = np.nan
         return result[()] if out is None else out
+
+    def _fit_draws(self, size: Any, out_shape: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        if size is not None:
+            shape = np.broadcast_shapes(size)
+        elif out_shape is not None:
+            shape = out_shape[: max(0, len(out_shape) - len(self.event_shape))]
+        else:
+            shape = self.batch_shape
+        if arrays.broadcast(size=shape, parameters=self.batch_shape) != shape:
+            raise ValueError(
+                f"parameters of batch shape {self.batch_shape} do not fit size {shape}"
+            )
+        return shape, np.dtype(int) if self._discrete and self.valid else self.dtype
 
     def _spread(self, value: Any, event_shape: tuple[int, ...] = ()) -> Any:
         """Return a new array of this distribution's dtype, with its batch shape."""

@@ -19,11 +19,13 @@ from nbdist.kernels.elementary import INF
 class Domain(NamedTuple):
     """The values that a parameter may take, or a condition on several parameters.
 
-    `accepts` is a kernel that also works on NumPy arrays, and `text` completes "must be".
+    `accepts` is a kernel that also works on NumPy arrays, and `text` completes "must be". A
+    condition's message starts with `subject`, or else with the name of its first argument.
     """
 
     accepts: Callable[..., Any]
     text: str
+    subject: str = ""
 
 
 @kernel(simd=True)

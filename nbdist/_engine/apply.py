@@ -99,23 +99,33 @@ def _prepare(slot: Slot, operand: Any, dtype: np.dtype[Any]) -> Any:
     return array
 
 
-def _merge(arrays: list[Any], shape: tuple[int, ...]) -> tuple[list[Any], list[int]]:
-    """Drop batch axes of length 1, and join those that every array steps through evenly."""
+def join_axes(
+    shape: tuple[int, ...], steps: Sequence[Sequence[int]]
+) -> tuple[list[int], list[int]]:
+    """Drop axes of length 1, and join those that every operand steps through evenly.
+
+    `steps` has each operand's strides, with 0 where it is broadcast. Returns the new lengths,
+    and for each the last of the old axes in it.
+    """
     lengths: list[int] = []
-    groups: list[int] = []
-    outer_steps: list[int] = []
+    axes: list[int] = []
     for axis, length in enumerate(shape):
-        if length > 1:
-            steps = [a.strides[axis] if a.shape[axis] > 1 else 0 for a in arrays]
-            if outer_steps == [step * length for step in steps]:
-                lengths[-1] *= length
-            else:
-                lengths.append(length)
-                groups.append(axis)
-            outer_steps = steps
+        if length == 1:
+            continue
+        if axes and all(own[axes[-1]] == own[axis] * length for own in steps):
+            lengths[-1], axes[-1] = lengths[-1] * length, axis
+        else:
+            lengths.append(length)
+            axes.append(axis)
+    return lengths, axes
+
+
+def _merge(arrays: list[Any], shape: tuple[int, ...]) -> tuple[list[Any], list[int]]:
+    steps = [[step * (n > 1) for n, step in zip(a.shape, a.strides, strict=True)] for a in arrays]
+    lengths, axes = join_axes(shape, steps)
     merged = []
     for a in arrays:
-        own = [n if a.shape[axis] > 1 else 1 for n, axis in zip(lengths, groups, strict=True)]
+        own = [n if a.shape[axis] > 1 else 1 for n, axis in zip(lengths, axes, strict=True)]
         merged.append(a.reshape((*own, *a.shape[len(shape) :])))
     return merged, lengths
 

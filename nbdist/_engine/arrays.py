@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nbdist._engine.routing import is_on_device
+
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 PYTHON_NUMBERS = (float, int, bool)
 
@@ -53,6 +55,8 @@ def source(value: Any, name: str) -> Any:
             return Table(value, name)
         if isinstance(value, list | tuple) and any(map(np.ma.isMaskedArray, value)):
             return source(np.ma.stack(value), name)
+        if is_on_device(value):
+            raise TypeError(f"{name} is on a GPU, where it is not supported: copy it to the host")
         if not np.ma.isMaskedArray(value):
             value = np.asarray(value)
     if value.dtype.kind in "fiub":
@@ -129,6 +133,18 @@ def first_index(mask: NDArray[np.bool_]) -> tuple[tuple[int, ...], str]:
     return index, f" at index {index[0] if len(index) == 1 else index}" if index else ""
 
 
+def require_fit(out: Any, writable: bool, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    """Refuse an `out` that cannot hold a result."""
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if out.dtype != dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
+    if not writable:
+        raise ValueError("out is read-only")
+    if 0 not in shape and any(n > 1 and not s for n, s in zip(shape, out.strides, strict=True)):
+        raise ValueError("out overlaps itself")
+
+
 def output(
     out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], *inputs: Any, in_place: bool = False
 ) -> NDArray[Any]:
@@ -141,14 +157,7 @@ def output(
         return np.empty(shape, dtype, "F" if in_place and like and like[0].flags.fnc else "C")
     if not isinstance(out, np.ndarray) or np.ma.isMaskedArray(out):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
-    if out.shape != shape:
-        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
-    if out.dtype != dtype:
-        raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
-    if not out.flags.writeable:
-        raise ValueError("out is read-only")
-    if out.size and any(n > 1 and not step for n, step in zip(shape, out.strides, strict=True)):
-        raise ValueError("out overlaps itself")
+    require_fit(out, out.flags.writeable, shape, dtype)
     for array in inputs:
         if isinstance(array, np.ndarray) and np.shares_memory(out, array):
             same = out.__array_interface__ == array.__array_interface__

@@ -8,23 +8,32 @@ from numba.core import types
 from nbdist._engine import arrays
 from nbdist._engine.apply import apply
 from nbdist._engine.formula import NUMBER, RESULT, Formula
+from nbdist._engine.routing import backend
 from nbdist._jit.calls import Call, expose
 from nbdist._jit.compiler import call
 from nbdist._jit.numbers import common, weak
 
 
 @functools.cache
-def _formula(function: Any) -> Formula:
+def formula_for(function: Any) -> Formula:
+    """Return the formula of a kernel whose arguments and result are numbers."""
     return Formula(function, (*[NUMBER] * function.__code__.co_argcount, RESULT))
 
 
-def evaluate(function: Any, out: Any = None, **values: Any) -> Any:
-    """Return the kernel `function` of broadcast `values`, which are in its arguments' order."""
+def evaluate(function: Any, out: Any = None, check: Any = None, /, **values: Any) -> Any:
+    """Return the kernel `function` of broadcast `values`, which are in its arguments' order.
+
+    On the host, ``check(**values)`` runs first.
+    """
+    if elsewhere := backend(*values.values()):
+        return elsewhere.elementwise(function, out, check, values)
+    if check:
+        check(**values)
     sources = {name: arrays.source(value, name) for name, value in values.items()}
     dtype = arrays.promote(*map(arrays.precision, values.values(), sources.values()))
     shape = arrays.broadcast(**{name: source.shape for name, source in sources.items()})
     result = arrays.output(out, shape, dtype, *sources.values(), in_place=True)
-    apply(_formula(function), [*sources.values(), result], shape, dtype)
+    apply(formula_for(function), [*sources.values(), result], shape, dtype)
     return result[()] if out is None else out
 
 

@@ -223,7 +223,7 @@ def any_lane(mask: Mask) -> bool:
 
 def _type_by_precision(context: Any, model: types.Type, pair: types.BaseTuple) -> Call:
     index = int(element(_real(model)) != types.float32)
-    ty = element(_real(model)) if pair[index] == weak else pair[index]
+    ty = element(_real(model)) if pair[index] in (weak, types.float64) else pair[index]
 
     def emit(context: Any, builder: ir.IRBuilder, _: ir.Value, both: ir.Value) -> ir.Value:
         return context.cast(builder, builder.extract_value(both, index), pair[index], ty)

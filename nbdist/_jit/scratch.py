@@ -13,16 +13,17 @@ NAN = float("nan")
 
 
 @kernel(allocates=True)
-def _empty(shape: tuple[int, ...], unit: Real) -> Array:
+def _empty(shape: int | tuple[int, ...], unit: Real) -> Array:
     return np.empty(shape, type(unit))
 
 
 def _type_empty_for(context: Any, given: types.Type, shape: Any, unit: types.Type) -> Call:
     if given != types.none:
-        proper = isinstance(given, types.Array) and isinstance(given.dtype, types.Number)
-        if not (proper and given.mutable and given.ndim == len(shape) and given.dtype == unit):
-            wanted = f"a writable {unit} array with {len(shape)} axes"
-            raise errors.TypingError(f"out= or work= must be {wanted}, not {given}")
+        proper = isinstance(given, types.Array) and given.mutable and given.dtype == unit
+        if not proper:
+            raise errors.TypingError(f"out= or work= must be a writable {unit} array, not {given}")
+        if isinstance(shape, types.BaseTuple) and given.ndim != len(shape):
+            raise errors.TypingError(f"out= or work= must have {len(shape)} axes, not {given.ndim}")
         return lent(Call(given, lambda context, builder, array, *_: array))
     if on_cuda(context):
         raise errors.TypingError(
@@ -35,8 +36,11 @@ def _type_empty_for(context: Any, given: types.Type, shape: Any, unit: types.Typ
 
 
 @primitive(_type_empty_for)
-def empty_for(given: Array | None, shape: tuple[int, ...], unit: Real) -> Array:
-    """Return `given`, or if it is None a new array of the type of `unit`."""
+def empty_for(given: Array | None, shape: int | tuple[int, ...], unit: Real) -> Array:
+    """Return `given`, or if it is None a new array of the type of `unit`.
+
+    With a length for `shape`, `given` may have any number of axes.
+    """
     return np.empty(shape, type(unit)) if given is None else given
 
 

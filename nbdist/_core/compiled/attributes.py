@@ -79,6 +79,8 @@ def _attribute(context: Any, ty: Any, name: str) -> Call | None:
         return inner and _reading(ty, inner, name)
     if name in (*ty.family._parameters, "batch_shape", "event_shape"):
         return ty.lend(name)
+    if name in ty.family._compiled_attributes:
+        return ty.family._compiled_attributes[name](context, ty)
     if name == "valid":
         return _reading(ty, Call(types.boolean, lambda _, b, x: cgutils.is_not_null(b, x)), name)
     if name == "log_normalizer" and not ty.batch_ndim:
@@ -157,7 +159,7 @@ class _ClassAttributes(AttributeTemplate):
         return _class_method(ty, name) or _python_only(ty.owner, name)
 
 
-def _type_index(context: Any, ty: Any, index: types.Type) -> Call:
+def type_index(context: Any, ty: Any, index: types.Type) -> Call:
     """Type ``it[i]``. An index out of range gives a distribution that is not valid."""
     indices = list(index) if isinstance(index, types.BaseTuple) else [index]
     if len(indices) > ty.batch_ndim or not all(isinstance(i, types.Integer) for i in indices):
@@ -206,6 +208,6 @@ def _type_index(context: Any, ty: Any, index: types.Type) -> Call:
 
 
 _INDEX = template(
-    operator.getitem, _type_index, inspect.signature(lambda it, index: 0), first=StateType
+    operator.getitem, type_index, inspect.signature(lambda it, index: 0), first=StateType
 )
 infer_global(operator.getitem, types.Function(_INDEX))

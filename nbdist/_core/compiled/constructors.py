@@ -36,10 +36,8 @@ register_default(ClassType)(models.OpaqueModel)
 
 
 def register(cls: type) -> None:
-    """Let compiled code call a class."""
-    typer = functools.partial(covariance.construct, MATRIX)
-    if cls is not Covariance:
-        typer = functools.partial(_construct, cls)
+    """Let compiled code call a class; by its own ``_type_construction``, if it has one."""
+    typer = getattr(cls, "_type_construction", None) or functools.partial(_construct, cls)
     infer_global(cls, ClassType(template(cls, typer, inspect.signature(cls))))
 
 
@@ -104,12 +102,14 @@ def _all_accepted(accepts: Any) -> Any:
 
 
 @functools.cache
-def _derive_array(function: Any) -> Any:
+def _derive_with_memory(function: Any, takes_out: bool) -> Any:
     work = function.work
 
     @wrapping(function, allocates=True)
-    def derive(shape: tuple[int, ...], unit: Real, *fields: Any) -> Array:
+    def derive(shape: tuple[int, ...], unit: Real, *fields: Any) -> Any:
         out = np.empty(shape, type(unit))
+        if not takes_out:
+            return function(*fields, np.empty(work * out.size, type(unit)))
         if work:
             function(*fields, out, np.empty(work * out.size, type(unit)))
         else:
@@ -128,10 +128,17 @@ def _mode(family: Any, ty: types.Type) -> str:
     return mode
 
 
-def _construct(family: Any, context: Any, *args: types.Type) -> Call | None:
-    names = list(inspect.signature(family).parameters)
-    given = dict(zip(names, args, strict=True))
-    singular = _mode(family, given["singular"]) if "singular" in given else "raise"
+def _construct(cls: Any, context: Any, *args: types.Type) -> Call:
+    if cls is Covariance:
+        return covariance.construct(MATRIX, context, *args)
+    given = dict(zip(inspect.signature(cls).parameters, args, strict=True))
+    return construct(
+        cls, _mode(cls, given["singular"]) if "singular" in given else "raise", context, given
+    )
+
+
+def construct(family: Any, singular: str, context: Any, given: dict[str, types.Type]) -> Call:
+    """Return the call that builds a distribution from arguments of these names and types."""
     if on_cuda(context) and any(parameter.axes for parameter in family._parameters.values()):
         advice = "build it in Python, and pass nbdist.cuda.to_device(dist)"
         raise errors.TypingError(f"a CUDA kernel cannot build a {family.__name__}: {advice}")
@@ -155,7 +162,7 @@ def _construct(family: Any, context: Any, *args: types.Type) -> Call | None:
     result = DistributionType(family, number_type(*precisions), 0, tuple(forms), singular, "")
 
     def emit(context: Any, builder: Any, *values: Any) -> Any:
-        arguments = {name: (given[name], value) for name, value in zip(names, values, strict=True)}
+        arguments = dict(zip(given, zip(given.values(), values, strict=True), strict=True))
         return _Construction(result, context, builder).emit(arguments)
 
     return Call(result, emit)
@@ -186,8 +193,9 @@ class _Construction:
         for name in binding.derived(family):
             bound = binding.bind(family, name)
             function, args = bound.formula.function, [fields[field] for field in bound.fields]
-            if bound.takes_out:
-                function, args = _derive_array(function), [event, self.unit, *args]
+            if bound.takes_out or bound.work:
+                function = _derive_with_memory(function, bound.takes_out)
+                args = [event, self.unit, *args]
             found, value = self.run(function, *args)
             fields[name] = ty.members[name], context.cast(builder, value, found, ty.members[name])
         for condition in family.constraints:

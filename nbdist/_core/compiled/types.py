@@ -49,6 +49,9 @@ class StateType(types.Type):
     argument is compiled again after an upgrade.
     """
 
+    details: tuple[Any, ...]
+    """The arguments that built it."""
+
     def __init__(self, name: str, members: dict[str, types.Type]) -> None:
         self.members = members
         self.state = types.Tuple(list(members.values()))
@@ -77,7 +80,7 @@ class CovarianceType(StateType):
     """The type of a `Covariance`. One that is not valid has a NaN log-determinant."""
 
     def __init__(self, real: types.Type, form: Form, batch_ndim: int = 0) -> None:
-        self.real, self.form, self.batch_ndim = real, form, batch_ndim
+        self.details = self.real, self.form, self.batch_ndim = real, form, batch_ndim
         name = f"Covariance[{real}, {form}, {batch_ndim}d]"
         super().__init__(name, {"packed": frozen(real, batch_ndim + 1)})
 
@@ -106,6 +109,7 @@ class DistributionType(StateType):
     ) -> None:
         self.family, self.real, self.batch_ndim = family, real, batch_ndim
         self.forms, self.singular, self.origin = forms, singular, origin
+        self.details = family, real, batch_ndim, forms, singular, origin
         self.rank = len(family.event_axes)
         self.fields = (*family._parameters, *binding.derived(family))
         members = {
@@ -115,8 +119,8 @@ class DistributionType(StateType):
         }
         for name in self.fields:
             members[name] = frozen(real, batch_ndim + binding.slot(family, name).rank)
-        details = [real, f"{batch_ndim}d", *dict(forms).values(), singular, origin]
-        listed = ", ".join(str(detail) for detail in details if detail != "")
+        parts = [real, f"{batch_ndim}d", *dict(forms).values(), singular, origin]
+        listed = ", ".join(str(part) for part in parts if part != "")
         super().__init__(f"{family.__module__}.{family.__qualname__}[{listed}]", members)
 
     @property
@@ -125,7 +129,7 @@ class DistributionType(StateType):
 
     def replace(self, **changes: Any) -> "DistributionType":
         names = "family", "real", "batch_ndim", "forms", "singular", "origin"
-        return DistributionType(**{name: getattr(self, name) for name in names} | changes)
+        return DistributionType(**dict(zip(names, self.details, strict=True)) | changes)
 
     def flatten(self, obj: Family) -> tuple[Any, ...]:
         if "_state" not in vars(obj):

@@ -1,0 +1,190 @@
+"""The array kernels: any point kernel over a batch, directly or through shared memory."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import from_dtype
+
+from nbdist._jit import Real, kernel, view
+from nbdist._jit.compiler import named
+from nbdist.cuda._access import Place, Strided, address_of, gatherer, locator, unravel
+from nbdist.cuda._runtime import cuda
+
+THREADS = 256
+"""The most threads in a block."""
+_F64 = np.dtype(np.float64)
+
+
+class Job(NamedTuple):
+    """The one argument of an array kernel. Addresses and strides are in bytes."""
+
+    points: int
+    shape: tuple[int, ...]
+    operands: tuple[Any, ...]
+    source: Strided
+    target: Strided
+    constants: tuple[int, int]
+    """The address and length of the arrays that all points share."""
+    scratch: int
+    pitch: int
+    """The length of each thread's own memory."""
+    unit: Real
+
+
+class Variant(NamedTuple):
+    """All that an array kernel is compiled for."""
+
+    function: Any
+    pickers: tuple[Any, ...]
+    real: np.dtype[Any]
+    source: np.dtype[Any] | None
+    """The type of the points, if they are to be copied to shared memory."""
+    target: np.dtype[Any]
+    result: str
+    """One of "number", "sum" and "array"."""
+    tiled: bool
+    staged: bool
+    """Whether the constants are copied to shared memory."""
+
+
+@functools.cache
+def _stepper(variant: Variant) -> Any:
+    """Return ``step(job, place)``, which does one point and returns its share of the sum."""
+    function, gather, locate = (
+        variant.function,
+        gatherer(variant.pickers),
+        locator(variant.target, "A"),
+    )
+
+    def number(job: Job, place: Place) -> None:
+        value = function(*gather(job.operands, place))
+        locate(address_of(job.target, place.at), (1,), (0,))[0] = value
+
+    def other(job: Job, place: Place) -> Any:
+        return function(*gather(job.operands, place))
+
+    return kernel(named(number if variant.result == "number" else other, function, hash(variant)))
+
+
+def _add_block(total: float, address: int) -> None:
+    """Store the sum of a block's totals as item `blockIdx.x`, added in a fixed order."""
+    totals, t = cuda.shared.array(THREADS, np.float64), cuda.threadIdx.x
+    totals[t] = total
+    cuda.syncthreads()
+    reach = THREADS // 2
+    while reach:
+        if t < reach and t + reach < cuda.blockDim.x:
+            totals[t] += totals[t + reach]
+        cuda.syncthreads()
+        reach //= 2
+    if t == 0:
+        _locate_sums(address + 8 * cuda.blockIdx.x, (1,), (8,))[0] = totals[0]
+
+
+_locate_sums = locator(_F64, "C")
+add_block = cuda.jit(device=True)(_add_block)
+
+
+def add_partials(partials: int, count: int, target: int) -> None:
+    """Finish a sum; the first block does it."""
+    if cuda.blockIdx.x == 0:
+        total = 0.0
+        for k in range(cuda.threadIdx.x, count, cuda.blockDim.x):
+            total += _locate_sums(partials, (count,), (8,))[k]
+        add_block(total, target)
+
+
+def _direct(variant: Variant) -> Any:
+    step, locate, sums = _stepper(variant), locator(variant.real, "C"), variant.result == "sum"
+    itemsize = variant.real.itemsize
+
+    def direct(job: Job) -> None:
+        thread = np.int64(cuda.blockIdx.x) * cuda.blockDim.x + cuda.threadIdx.x
+        constants = locate(job.constants[0], (job.constants[1],), (itemsize,))
+        own = locate(job.scratch + thread * job.pitch * itemsize, (job.pitch,), (itemsize,))
+        total = 0.0
+        for i in range(thread, job.points, np.int64(cuda.gridDim.x) * cuda.blockDim.x):
+            place = Place(i, unravel(i, job.shape), constants, own, job.unit)
+            if sums:
+                total += step(job, place)
+            else:
+                step(job, place)
+        if sums:
+            add_block(total, job.target.address)
+
+    return direct
+
+
+@functools.cache
+def _mover(dtype: np.dtype[Any], inward: bool) -> Any:
+    """Return a block's copy between rows and a tile, in which neighbours take neighbouring items."""
+    locate = locator(dtype, "A")
+
+    def move(rows: Strided, first: int, count: int, tile: Any, t: int, threads: int) -> None:
+        size = rows.shape[0]
+        start = rows.address + first * rows.steps[0]
+        array = locate(start, (count, size), (rows.steps[0], rows.strides[0]))
+        # Each thread walks on by one block's worth of items, with no division in the loop.
+        (row, column), (down, along) = divmod(t, size), divmod(threads, size)
+        for _ in range(size):
+            if row < count:
+                if inward:
+                    tile[row, column] = array[row, column]
+                else:
+                    array[row, column] = tile[row, column]
+            row, column = row + down, column + along
+            if column >= size:
+                row, column = row + 1, column - size
+
+    return kernel(named(move, dtype, inward))
+
+
+def _tiled(variant: Variant) -> Any:
+    step, locate, real = _stepper(variant), locator(variant.real, "C"), from_dtype(variant.real)
+    reads, writes, sums = (
+        variant.source is not None,
+        variant.result == "array",
+        variant.result == "sum",
+    )
+    load, store = _mover(variant.source or variant.real, True), _mover(variant.target, False)
+    itemsize, staged = variant.real.itemsize, variant.staged
+
+    def tiled(job: Job) -> None:
+        # Shared memory holds a row for each thread (point, result, scratch), then the constants.
+        shared = cuda.shared.array(0, real)
+        t, threads = np.int64(cuda.threadIdx.x), np.int64(cuda.blockDim.x)
+        tile, own = view(shared, 0, (threads, job.pitch)), view(shared, t * job.pitch, (job.pitch,))
+        stored = locate(job.constants[0], (job.constants[1],), (itemsize,))
+        if staged:
+            constants = view(shared, threads * job.pitch, (len(stored),))
+            for k in range(t, len(stored), threads):
+                constants[k] = stored[k]
+        else:
+            constants = stored
+        total = 0.0
+        for first in range(cuda.blockIdx.x * threads, job.points, cuda.gridDim.x * threads):
+            count = min(threads, job.points - first)
+            cuda.syncthreads()
+            if reads:
+                load(job.source, first, count, tile, t, threads)
+                cuda.syncthreads()
+            if t < count:
+                place = Place(first + t, (first + t,), constants, own, job.unit)
+                if sums:
+                    total += step(job, place)
+                else:
+                    step(job, place)
+            if writes:
+                cuda.syncthreads()
+                store(job.target, first, count, tile[:, job.source.shape[0] :], t, threads)
+        if sums:
+            add_block(total, job.target.address)
+
+    return tiled
+
+
+@functools.cache
+def build(variant: Variant) -> Any:
+    """Return the Python function of an array kernel."""
+    return (_tiled if variant.tiled else _direct)(variant)

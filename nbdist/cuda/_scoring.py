@@ -1,0 +1,136 @@
+"""Methods and special functions on GPU arrays. Nothing is copied to the host."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nbdist._core.binding import Binding, bind
+from nbdist._core.covariance import Covariance
+from nbdist._engine import arrays
+from nbdist._engine.apply import Counters
+from nbdist._engine.elementwise import formula_for
+from nbdist._engine.routing import is_on_device
+from nbdist.cuda import _launch
+from nbdist.cuda._launch import Constant
+from nbdist.cuda._owners import Memory, Owner, describe, owner_of
+from nbdist.cuda._runtime import require_gpu, upload
+
+
+def _owner(*arrays_or_none: Any) -> Owner:
+    require_gpu()
+    given = [array for array in arrays_or_none if array is not None]
+    if not all(map(is_on_device, given)):
+        raise TypeError("out must be on the GPU, like the input")
+    return owner_of(*given)
+
+
+def _input(owner: Owner, array: Any) -> Memory:
+    memory = describe(owner.readable(array))
+    if memory.dtype.kind == "f" and memory.dtype not in (arrays.F32, arrays.F64):
+        raise TypeError(f"a GPU array of {memory.dtype} must be converted to float32 first")
+    return memory._replace(dtype=np.dtype(np.uint8)) if memory.dtype.kind == "b" else memory
+
+
+def _output(
+    owner: Owner, out: Any, shape: tuple[int, ...], dtype: Any, *inputs: Memory, in_place: bool
+) -> Memory:
+    if out is None:
+        return describe(owner.empty(shape, dtype))
+    if owner.readable(out) is not out:
+        raise TypeError(f"out must be a plain array of {dtype}")
+    memory = describe(out)
+    arrays.require_fit(memory, memory.writable, shape, dtype)
+    for other in inputs:
+        if memory.overlaps(other) and not (in_place and memory[1:5] == other[1:5]):
+            raise ValueError("out overlaps an input")
+    return memory
+
+
+def _fields(dist: Any, bound: Binding, real: np.dtype[Any], owner: Owner) -> tuple[Any, Any]:
+    """Return a kernel's fields as operands, and the buffer of constants. They are uploaded once."""
+    uploads = vars(dist).setdefault("_on_device", {})
+    if (key := (bound.fields, real, owner.device)) not in uploads:
+        operands: list[Any] = []
+        parts: list[Any] = []
+        for name, (_, rank, _) in zip(bound.fields, bound.formula.slots[1:], strict=False):
+            field = arrays.clean(np.asarray(dist._field(name)), real)
+            if isinstance(value := dist._values.get(name), Covariance):
+                field = field[
+                    ..., : -(value._d**value._form.rank)
+                ]  # kernels never read what was given
+            if field.ndim > rank:
+                operands.append(describe(upload(field)))
+            elif rank:
+                operands.append(Constant(sum(map(len, parts)), field.shape))
+                parts.append(field.ravel())
+            else:
+                operands.append(field[()])
+        uploads[key] = operands, describe(upload(np.concatenate(parts))) if parts else None
+    return uploads[key]
+
+
+def _run(
+    dist: Any, method: str, lead: Any, result: Memory, shape: Any, real: Any, owner: Owner
+) -> Any:
+    if not dist.valid:
+        raise ValueError(f"this distribution is not valid: {dist!r}")
+    bound = bind(type(dist), method)
+    if 0 not in shape:
+        fields, constants = _fields(dist, bound, real, owner)
+        work = bound.work * math.prod(dist.event_shape)
+        tail = [result if s.is_output else work for s in bound.formula.slots[1 + len(fields) :]]
+        launches = _launch.plan(
+            bound.formula, [lead, *fields, *tail], shape, real, constants, owner
+        )
+        _launch.run(launches, owner)
+    elif method == "loglik":
+        _launch.run([_launch.total(result._replace(shape=(0,)), result)], owner)
+    return result.array
+
+
+def evaluate(dist: Any, method: str, x: Any, out: Any) -> Any:
+    """Return a method's result at each point, as an array of the kind of `x`."""
+    with (owner := _owner(x, out)).active():
+        points = _input(owner, x)
+        shape, real = dist._fit_points(x, points)
+        whole = shape + dist.event_shape * bind(type(dist), method).takes_out
+        result = _output(owner, out, whole, real, points, in_place=not dist.event_shape)
+        return _run(dist, method, points, result, shape, real, owner)
+
+
+def loglik(dist: Any, x: Any) -> Any:
+    """Return the sum of the log-densities, as a float64 array with no axes."""
+    with (owner := _owner(x)).active():
+        points = _input(owner, x)
+        result = describe(owner.empty((), arrays.F64))
+        return _run(dist, "loglik", points, result, *dist._fit_points(x, points), owner)
+
+
+def sample(dist: Any, counters: Counters, size: Any, out: Any) -> Any:
+    """Fill a GPU array with draws."""
+    with (owner := _owner(out)).active():
+        shape, dtype = dist._fit_draws(size, tuple(out.shape))
+        result = _output(owner, out, shape + dist.event_shape, dtype, in_place=False)
+        return _run(dist, "draw", counters, result, shape, dist.dtype, owner)
+
+
+def elementwise(function: Any, out: Any, check: Any, values: dict[str, Any]) -> Any:
+    """Return a special function's result. `check` would wait for the GPU, so bad input is NaN."""
+    with (owner := _owner(*filter(is_on_device, values.values()), out)).active():
+        inputs = {
+            name: _input(owner, value) if is_on_device(value) else arrays.floats(value, name)
+            for name, value in values.items()
+        }
+        real = arrays.promote(*map(arrays.precision, values.values(), inputs.values()))
+        shape = arrays.broadcast(**{name: each.shape for name, each in inputs.items()})
+        operands = [
+            each if isinstance(each, Memory) else describe(upload(each)) if each.ndim else each[()]
+            for each in inputs.values()
+        ]
+        memories = [each for each in operands if isinstance(each, Memory)]
+        result = _output(owner, out, shape, real, *memories, in_place=True)
+        if 0 not in shape:
+            formula = formula_for(function)
+            _launch.run(_launch.plan(formula, [*operands, result], shape, real, None, owner), owner)
+        return result.array

@@ -1,0 +1,77 @@
+"""Comparisons of GPU arrays' results with the CPU's, for the simulator and for hardware.
+
+Each takes `put`, which copies a NumPy array to the device, and `get`, which copies one back.
+"""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import nbdist
+from tests.table import CDF_GROUP
+
+TOLERANCES = {np.dtype(np.float32): 2e-4, np.dtype(np.float64): 1e-11}
+
+
+def agree(got, expect):
+    assert (got.shape, got.dtype) == (expect.shape, expect.dtype)
+    assert_allclose(got, expect, TOLERANCES[expect.dtype], TOLERANCES[expect.dtype])
+
+
+def family(row, dtype, n, put, get):
+    dist, batch = row.make().astype(dtype), row.batch().astype(dtype)
+    x = dist.rvs(n, rng=1)
+    agree(get(dist.rvs(rng=1, out=put(np.zeros_like(x)))), x)
+    assert_allclose(get(dist.loglik(put(x))), dist.loglik(x), TOLERANCES[x.dtype])
+    agree(get(batch.logpdf(put(x[:, None]))), batch.logpdf(x[:, None]))
+    agree(get(dist.grad_logpdf(put(x))), dist.grad_logpdf(x))
+    x[0], x[1] = np.nan, np.inf
+    for name in filter(row.has, ("logpdf", "pdf", "log_weight", "mahalanobis", *CDF_GROUP)):
+        at = np.linspace(0, 1, n, dtype=dtype) if name in ("ppf", "isf") else x
+        agree(get(getattr(dist, name)(put(at))), getattr(dist, name)(at))
+
+
+def tiles(d, n, put, get):
+    """Ragged tiles, with the factor in shared memory, out of it, and with no tiles at all."""
+    rng = np.random.default_rng(d)
+    dist = nbdist.MultivariateNormal(rng.normal(size=d), np.eye(d) + 0.3)
+    x = rng.normal(size=(n, d))
+    agree(get(dist.logpdf(put(x))), dist.logpdf(x))
+    agree(get(dist.loglik(put(x))), np.asarray(dist.loglik(x)))
+
+
+def layouts(n, put, get):
+    rng = np.random.default_rng(0)
+    cov, wide = np.eye(3) + 0.3, rng.normal(size=(2 * n, 7))
+    dist, x = nbdist.MultivariateNormal(np.ones(3), cov), wide[:n, :3].copy()
+    for index in np.s_[::2, 1::2], np.s_[3:9, 2:5], np.s_[5, :3], np.s_[:0, :3]:
+        agree(get(dist.logpdf(put(wide)[index])), np.asarray(dist.logpdf(wide[index])))
+    for other in np.asfortranarray(x), x.astype(np.float32), (9 * x).astype(np.int32), x > 0:
+        agree(get(dist.logpdf(put(other))), dist.logpdf(other))
+    agree(get(dist.loglik(put(x[:0]))), np.zeros(()))
+    by_row = nbdist.MultivariateNormal(wide[n:, :3], cov)
+    agree(get(by_row.logpdf(put(x))), by_row.logpdf(x))
+    singular = nbdist.MultivariateNormal(np.zeros(3), np.ones((3, 3)))
+    both = np.concatenate([singular.rvs(3, rng=1), x[:3]])
+    agree(get(singular.logpdf(put(both))), singular.logpdf(both))
+
+    agree(
+        get(nbdist.special.log_ndtr(put(wide)[::2, ::3])), nbdist.special.log_ndtr(wide[::2, ::3])
+    )
+    a, d = np.float32(5 + x[:4]), np.array([1, 2, 3])
+    agree(get(nbdist.special.multigammaln(put(a), 2)), nbdist.special.multigammaln(a, 2))
+    agree(get(nbdist.special.multigammaln(put(a), d)), nbdist.special.multigammaln(a, d))
+    same = put(x)
+    assert nbdist.special.ndtr(same, out=same) is same
+    agree(get(same), nbdist.special.ndtr(x))
+
+    with pytest.raises(ValueError, match="out overlaps"):
+        dist.grad_logpdf(same, out=same)
+    with pytest.raises(ValueError, match="out has shape"):
+        dist.logpdf(same, out=put(np.zeros(n + 1)))
+    with pytest.raises(TypeError, match="on the GPU"):
+        dist.logpdf(same, out=np.zeros(n))
+    with pytest.raises(ValueError, match="a point has shape"):
+        dist.logpdf(put(wide))
+    with pytest.raises(TypeError, match="real numbers"):
+        dist.logpdf(put(x + 0j))

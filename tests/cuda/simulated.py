@@ -1,0 +1,61 @@
+"""Run by test_simulator.py, in a process with NUMBA_ENABLE_CUDASIM=1."""
+
+import numpy as np
+import pytest
+from numba import cuda
+
+import nbdist.cuda
+from nbdist.cuda import _launch
+from tests.cuda import checks
+from tests.table import TABLE
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def put(array):
+    return cuda.to_device(array.copy("K"))
+
+
+def get(array):
+    return np.array(array._ary)
+
+
+@pytest.fixture(autouse=True)
+def _small_grids(monkeypatch):
+    """Two blocks of eight threads, so that every loop goes round and ends ragged."""
+    for name, value in {"THREADS": 8, "WARP": 4, "MOST_BLOCKS": 2, "SHARED_BYTES": 1600}.items():
+        monkeypatch.setattr(_launch, name, value)
+
+
+@pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
+def test_family(row):
+    checks.family(row, np.float64, 9, put, get)
+
+
+def test_float32():
+    checks.family(
+        next(row for row in TABLE if row.name == "MultivariateT"), np.float32, 9, put, get
+    )
+
+
+@pytest.mark.parametrize("d", [1, 2, 5, 11, 51])
+def test_tiles(d):
+    checks.tiles(d, 3 if d > 50 else 37, put, get)
+
+
+def test_layouts():
+    checks.layouts(19, put, get)
+
+
+def test_a_users_kernel():
+    @cuda.jit
+    def score(batch, x, out):
+        i = cuda.grid(1)
+        batch[1].draw(1, i, x[i])
+        out[i] = batch[i % 2].logpdf(x[i])
+
+    batch = nbdist.MultivariateT([3.0, 4.0], np.zeros(2), np.eye(2))
+    x, out = np.zeros((2, 2)), np.zeros(2)
+    score[1, 2](nbdist.cuda.to_device(batch), x, out)
+    checks.agree(x[1], batch[1].draw(1, 1))
+    checks.agree(out, batch.logpdf(x))

@@ -1,0 +1,179 @@
+"""What can be checked of the CUDA code without a GPU, by compiling it."""
+
+import contextlib
+import re
+from types import SimpleNamespace
+from unittest import mock
+
+import numba
+import numpy as np
+import pytest
+from numba import cuda
+from numba.cuda.dispatcher import _Kernel
+
+import nbdist
+import nbdist.cuda
+from nbdist.cuda import _handle, _launch, _owners, _scoring
+from nbdist.kernels import multivariate_normal
+from tests.ptx import compile_ptx, float64_instructions, spilled_bytes
+from tests.table import S3, TABLE, U3
+
+ROWS = {row.name: row for row in TABLE}
+
+
+class StandIn:
+    """A device array whose memory is never touched."""
+
+    def __init__(self, array):
+        self.shape, self.host = array.shape, array
+        self.__cuda_array_interface__ = array.__array_interface__
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """Collect the launches that calls would make."""
+    made = []
+    monkeypatch.setattr(_scoring, "require_gpu", lambda: None)
+    monkeypatch.setattr(_scoring, "upload", lambda array: StandIn(np.array(array)))
+    monkeypatch.setattr(_launch, "run", lambda planned, owner: made.extend(planned))
+    monkeypatch.setattr(_owners.Owner, "device", 0)
+    monkeypatch.setattr(_owners.Owner, "active", lambda self: contextlib.nullcontext())
+    monkeypatch.setattr(_owners.Owner, "empty", lambda self, *like: StandIn(np.empty(*like)))
+    return made
+
+
+def assert_launchable(ptx, *args):
+    """Check that the launcher flattens `args` to the parameters that the PTX declares."""
+
+    def view(array):
+        layout = SimpleNamespace(strides_in_bytes=array.strides)
+        seen = SimpleNamespace(size=array.size, dtype=array.dtype, shape=array.shape, ptr=0)
+        return SimpleNamespace(to_device=lambda *_: SimpleNamespace(_layout=layout, **vars(seen)))
+
+    launcher, flat = object.__new__(_Kernel), []
+    launcher.extensions = []
+    with mock.patch("numba.cuda.dispatcher.wrap_arg", view):
+        for arg in args:
+            launcher._prepare_args(cuda.typing.typeof.typeof(arg), arg, 0, [], flat)
+    sent = [64 if isinstance(value, int) else 8 * len(bytes(value)) for value in flat]
+    entry = re.search(r"\.entry[^(]*\((.*?)\)", ptx, re.DOTALL).group(1)
+    assert [int(bits) for bits in re.findall(r"\.param \.[a-z](\d+)", entry)] == sent
+
+
+def check(launch, dtype, folder, sums=False):
+    ptx = compile_ptx(launch.function, *launch.args)
+    assert spilled_bytes(ptx, folder) == 0
+    assert_launchable(ptx, *launch.args)
+    assert launch.shared_bytes <= _launch.SHARED_BYTES
+    if dtype is np.float32:
+        found = {name.partition(".")[0] for name in float64_instructions(ptx)}
+        assert found <= ({"add", "cvt", "ld", "st", "mov", "selp"} if sums else set())
+    return ptx
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_each_kind_of_array_kernel(dtype, launches, tmp_path):
+    dist, batch = (
+        ROWS["MultivariateNormal"].make().astype(dtype),
+        ROWS["MultivariateNormal"].batch(),
+    )
+    x = np.zeros((100, 3), dtype)
+    dist.logpdf(StandIn(x))
+    assert "ld.shared" in check(launches.pop(), dtype, tmp_path)
+    dist.loglik(StandIn(x))
+    for _ in range(2):
+        check(launches.pop(), dtype, tmp_path, sums=True)
+    dist.grad_logpdf(StandIn(x))
+    dist.rvs(out=StandIn(x))
+    batch.astype(dtype).logpdf(StandIn(x[:, None]))
+    nbdist.MultivariateNormal(np.zeros(99), np.eye(99)).astype(dtype).logpdf(
+        StandIn(np.zeros((9, 99), dtype))
+    )
+    nbdist.special.log_ndtr(StandIn(x))
+    assert len(launches) == 5
+    for launch in launches:
+        check(launch, dtype, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ROWS)
+def test_every_array_kernel(name, dtype, launches, tmp_path):
+    dist = ROWS[name].make().astype(dtype)
+    x = StandIn(dist.rvs(9))
+    dist.rvs(out=x)
+    for method in filter(ROWS[name].has, ("logpdf", "grad_logpdf", "cdf", "logsf", "ppf")):
+        getattr(dist, method)(x)
+    for launch in launches:
+        check(launch, dtype, tmp_path)
+
+
+def test_more_than_2_to_the_31_points(launches):
+    huge = StandIn(np.zeros(1, np.float32))
+    huge.__cuda_array_interface__ = huge.host.__array_interface__ | {"shape": (2**32 + 5,)}
+    nbdist.special.ndtr(huge, out=huge)
+    (job,) = launches[0].args
+    assert (job.points, numba.typeof(job.points)) == (2**32 + 5, numba.int64)
+    assert launches[0].blocks <= _launch.MOST_BLOCKS
+
+
+def test_parameters_are_uploaded_once(launches, monkeypatch):
+    monkeypatch.setattr(_scoring, "upload", upload := mock.Mock(wraps=_scoring.upload))
+    dist = nbdist.MultivariateNormal(U3, S3)
+    for _ in range(3):
+        dist.logpdf(StandIn(np.zeros((5, 3))))
+    assert upload.call_count == 1
+
+
+def test_handles_launch(monkeypatch, tmp_path):
+    def kernel(dist, batch, cov, x, out):
+        i = cuda.grid(1)
+        work = cuda.local.array(3, np.float64)
+        out[i] = dist.logpdf(x[i]) + batch[i].mahalanobis(x[i]) + batch[1].df + dist.cov[0, 1]
+        out[i] += cov.whiten(x[i], x[i + 1], work)[0] + cov.logdet + dist.mean[0] + dist.valid
+
+    monkeypatch.setattr(_handle, "upload", np.array)
+    hosts = nbdist.MultivariateNormal(U3, S3), ROWS["MultivariateT"].batch(), nbdist.Covariance(S3)
+    args = [*map(nbdist.cuda.DeviceDistribution, hosts), np.zeros((2, 3)), np.zeros(2)]
+    assert_launchable(compile_ptx(kernel, *args), *args)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_special_linalg_and_random(dtype, tmp_path):
+    special, linalg = nbdist.special, nbdist.linalg
+
+    def kernel(A, x, out):
+        i = cuda.grid(1)
+        L, work, a = cuda.local.array((3, 3), dtype), cuda.local.array(9, dtype), x[i]
+        linalg.cho_update(linalg.cholesky(A, L), x, -1, L)
+        linalg.solve_triangular(L, linalg.cho_solve(L, x, out), True, out)
+        out[0] = linalg.logdet(A, work) + linalg.cho_logdet(L) + nbdist.random.gamma(a, 1, i)
+        out[1] = special.ndtr(a) + special.log_ndtr(a) + special.ndtri(a) + special.ndtri_exp(a)
+        out[2] = special.erfcx(a) + special.inverse_mills(a) + special.multigammaln(a, 2)
+        out[3] = special.multidigamma(a, 2) + multivariate_normal.logpdf(x, out, L, work)
+
+    ptx = compile_ptx(kernel, S3.astype(dtype), U3.astype(dtype), U3.astype(dtype))
+    assert spilled_bytes(ptx, tmp_path) == 0
+    assert bool(float64_instructions(ptx)) == (dtype is np.float64)
+
+
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        (lambda dist, x: dist.logpdf(x), "one point"),
+        (lambda dist, x: dist.rvs(), "use draw"),
+        (lambda dist, x: dist.draw(1, 2), "pass out="),
+        (lambda dist, x: nbdist.MultivariateNormal(x[0], x), "to_device"),
+    ],
+)
+def test_misuse_says_what_to_write(body, advice):
+    with pytest.raises(numba.TypingError, match=advice):
+        compile_ptx(body, nbdist.MultivariateNormal(U3, S3), S3)
+
+
+@pytest.mark.skipif(cuda.is_available(), reason="there is a GPU")
+def test_nothing_falls_back_without_a_gpu():
+    with pytest.raises(RuntimeError, match="no CUDA GPU"):
+        nbdist.cuda.to_device(nbdist.Normal())
+    with pytest.raises(RuntimeError, match="no CUDA GPU"):
+        nbdist.Normal().logpdf(StandIn(U3))

@@ -1,0 +1,46 @@
+"""Run by test_processes.py: score from everywhere at once, and get the same bits."""
+
+import multiprocessing
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+
+import nbdist
+
+DIST = nbdist.MultivariateNormal(np.zeros(3), np.eye(3) + 0.5)
+
+
+def work(_=None):
+    x = DIST.rvs(150_001, rng=1)
+    return x.tobytes(), DIST.logpdf(x).tobytes(), DIST.loglik(x)
+
+
+def fresh(_):
+    return DIST.rvs().tobytes()
+
+
+@numba.njit(parallel=True)
+def nested(dist, x):
+    out = np.empty(4)
+    for i in numba.prange(4):
+        out[i] = dist.loglik(x)
+    return out
+
+
+if __name__ == "__main__":
+    DIST.logpdf(np.zeros((100, 3)))
+    assert not numba.np.ufunc.parallel._is_initialized, "a small input started threads"
+    expect = work()
+    assert numba.threading_layer() == sys.argv[1]
+    for count in 1, 2, 5:
+        numba.set_num_threads(count)
+        assert work() == expect
+    with ThreadPoolExecutor(6) as threads:
+        assert set(threads.map(work, range(12))) == {expect}
+    np.testing.assert_allclose(nested(DIST, DIST.rvs(150_001, rng=1)), expect[2], rtol=1e-13)
+    for method in "fork", "spawn":
+        with multiprocessing.get_context(method).Pool(2) as pool:
+            assert set(pool.map(work, range(3))) == {expect}
+            assert len(set(pool.map(fresh, range(6), chunksize=1))) == 6

@@ -1,0 +1,132 @@
+"""The ways of using distributions under @njit, on a few families."""
+
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nbdist
+from nbdist import Covariance, MultivariateNormal, MultivariateT, Normal
+from tests.table import S3, T3, U3, V3
+
+GLOBAL = MultivariateT(4.0, U3, S3)
+X = GLOBAL.rvs((4, 10), rng=0)
+
+
+def test_a_global_in_prange():
+    @numba.njit(parallel=True)
+    def score(passed, x):
+        out = np.empty((len(x), 4))
+        for i in numba.prange(len(x)):
+            built = MultivariateNormal(x[i, 0], S3)
+            out[i] = (
+                GLOBAL.loglik(x[i]),
+                passed.mahalanobis(x[i, 0]),
+                built.logpdf(U3),
+                passed.draw(1, i)[0],
+            )
+        return out
+
+    dist = MultivariateNormal(U3, S3)
+    draws = [dist.draw(1, i)[0] for i in range(4)]
+    expect = GLOBAL.logpdf(X).sum(1), dist.mahalanobis(X[:, 0]), dist.logpdf(X[:, 0]), draws
+    assert_allclose(score(dist, X), np.transpose(expect), rtol=1e-14)
+
+
+def test_keywords_defaults_and_precision():
+    @numba.njit
+    def build(a, L):
+        t = nbdist.MultivariateT(scale=Covariance.from_cholesky(L), loc=L[0], df=a)
+        return Normal(scale=a), Normal(loc=a), Normal(a, 2), Normal(a, 2.0), Normal(), t
+
+    built = build(np.float32(3), np.eye(2, dtype=np.float32))
+    assert [(dist.loc, dist.scale) for dist in built[:5]] == [
+        (0, 3),
+        (3, 1),
+        (3, 2),
+        (3, 2),
+        (0, 1),
+    ]
+    assert [dist.dtype.itemsize for dist in built] == [4, 4, 4, 8, 8, 4]
+    assert "from_cholesky" in repr(built[5])
+
+
+def test_arrays_of_any_layout_and_type():
+    score = numba.njit(lambda dist, x: (dist.logpdf(x), dist.loglik(x)))
+    for dist, x in (GLOBAL, X[::2, ::-1]), (GLOBAL, X[0].astype(np.int32)), (Normal(1.0), X[0] > 0):
+        logpdf, total = score(dist, x)
+        assert_array_equal(logpdf, dist.logpdf(x))
+        assert_allclose(total, logpdf.sum(), rtol=1e-14)
+
+
+def test_rvs_matches_python():
+    @numba.njit
+    def sample(dist, rng, out):
+        return dist.rvs(5, rng), dist.rvs((2, 3), rng=rng), dist.rvs(rng=rng, out=out)
+
+    rng = np.random.Generator(np.random.MT19937(1))
+    got = sample(GLOBAL, np.random.Generator(np.random.MT19937(1)), np.empty((3, 7)).T)
+    for each, size in zip(got, (5, (2, 3), 7), strict=True):
+        assert_array_equal(each, GLOBAL.rvs(size, rng))
+
+
+def test_members_of_a_batch():
+    @numba.njit
+    def pick(batch, i, j):
+        member = batch[i][j]
+        return member.valid, member.logpdf(V3), batch[i, j].df, member.scale, batch.batch_shape
+
+    batch = MultivariateT([[3.0], [5.0]], U3, [S3, T3, 2 * S3])
+    valid, logpdf, df, scale, shape = pick(batch, -1, 1)
+    assert (valid, logpdf, df, shape) == (True, MultivariateT(5, U3, T3).logpdf(V3), 5, (2, 3))
+    assert_array_equal(scale, T3)
+    for i, j in (2, 0), (0, -4), (10**12, 0):
+        assert pick(batch, i, j)[:2] == (False, -np.inf)
+
+
+def test_wrong_shapes():
+    @numba.njit
+    def at_point(dist, x, out):
+        return dist.logpdf(x), dist.grad_logpdf(x), dist.draw(1, 2, out)
+
+    assert all(np.isnan(each).all() for each in at_point(GLOBAL, np.ones(2), np.ones(4)))
+    for call in (
+        lambda x: GLOBAL.logpdf(x),
+        lambda x: GLOBAL.loglik(x),
+        lambda x: MultivariateNormal(x[0], S3),
+    ):
+        with pytest.raises(ValueError, match="shape"):
+            numba.njit(call)(X[0, :, :2])
+
+
+def test_the_constructor_copies():
+    @numba.njit
+    def spoil(mean, cov):
+        dist = MultivariateNormal(mean, cov)
+        mean[0] = cov[0, 0] = 99.0
+        return dist.mean, dist.cov
+
+    mean, cov = spoil(U3.copy(), S3.copy())
+    assert_array_equal(mean, U3)
+    assert_array_equal(cov, S3)
+
+
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        (lambda x: GLOBAL.entropy(), "only in Python: call it there"),
+        (lambda x: GLOBAL.var, "only in Python"),
+        (lambda x: GLOBAL.logpdf(1.0), "takes a vector"),
+        (lambda x: GLOBAL.rvs(3), "Generator"),
+        (lambda x: MultivariateNormal(x, x), "mean must be a real array with 1 axes"),
+        (lambda x: Normal(x), "Build a batch in Python"),
+        (lambda x: MultivariateT(1.0, x[0], x, singular="spark"), "singular must be one of"),
+        (lambda x: BATCH.logpdf(1.0), r"write dist\[i\].logpdf"),
+    ],
+)
+def test_misuse_says_what_to_write(body, advice):
+    with pytest.raises(numba.TypingError, match=advice):
+        numba.njit(body)(S3)
+
+
+BATCH = Normal([0.0, 1.0])
