@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from nbdist._engine import arrays
 from nbdist._engine.elementwise import compiles_to, evaluate
-from nbdist.kernels import gamma, gaussian
+from nbdist.kernels import gamma, gaussian, wedge
 
 __all__ = [
+    "bvn_cdf",
     "erfcx",
     "inverse_mills",
     "log_ndtr",
@@ -22,6 +23,7 @@ __all__ = [
     "ndtr",
     "ndtri",
     "ndtri_exp",
+    "owens_t",
 ]
 
 Out = NDArray[Any] | None
@@ -67,6 +69,34 @@ def erfcx(x: ArrayLike, out: Out = None) -> Any:
 def inverse_mills(x: ArrayLike, out: Out = None) -> Any:
     """Return phi(x) / Phi(x), the derivative of `log_ndtr`."""
     return evaluate(gaussian.inverse_mills, out, x=x)
+
+
+@compiles_to(wedge.owens_t)
+def owens_t(h: ArrayLike, a: ArrayLike, out: Out = None) -> Any:
+    """Return Owen's T function.
+
+    It is the integral of ``exp(-h**2 (1 + x**2) / 2) / (2 pi (1 + x**2))`` from 0 to `a`.
+
+    Examples
+    --------
+    >>> nbdist.special.owens_t([0.0, 30.0], 1.0)
+    array([1.25000000e-001, 2.45335696e-198])
+    """
+    return evaluate(wedge.owens_t, out, h=h, a=a)
+
+
+@compiles_to(wedge.bvn_cdf)
+def bvn_cdf(h: ArrayLike, k: ArrayLike, rho: ArrayLike, out: Out = None) -> Any:
+    """Return P(X <= h, Y <= k), for standard normals with correlation `rho`.
+
+    The error is relative in every tail, and `rho` may be -1 or 1.
+
+    Examples
+    --------
+    >>> nbdist.special.bvn_cdf(-4.0, -5.0, [-0.6, 1.0])
+    array([1.34669810e-25, 2.86651572e-07])
+    """
+    return evaluate(wedge.bvn_cdf, out, h=h, k=k, rho=rho)
 
 
 def _multivariate_gamma(function: Any, a: Any, d: Any, out: Out) -> Any:

@@ -1,0 +1,112 @@
+"""The extended skew normal: `skew`'s law, with ``z = (x - loc) / scale``."""
+
+from nbdist._jit import Real, fma, kernel, select
+from nbdist.kernels import one_sided, random, skew
+from nbdist.kernels.elementary import INF, hypot, log, minimum
+from nbdist.kernels.gaussian import inverse_mills
+from nbdist.kernels.random import Stream
+from nbdist.kernels.skew import Shape
+
+
+@kernel(simd=True)
+def delta(alpha: Real) -> Real:
+    return alpha / hypot(alpha, 1.0)
+
+
+@kernel(simd=True)
+def spread(alpha: Real) -> Real:
+    return 1.0 / hypot(alpha, 1.0)
+
+
+@kernel(simd=True)
+def _place(x: Real, loc: Real, scale: Real, shape: Shape) -> tuple[Real, Real]:
+    """Return z and ``y = z + delta tau``."""
+    delta, spread, tau = shape
+    z = skew.finite((x - loc) / scale)
+    # Near 1, the rounding of delta would move the wall; 1 - |delta| is known better.
+    signed = select(delta > 0.0, tau, -tau)
+    steep = fma(-signed, spread * spread / (1.0 + abs(delta)), z + signed)
+    return z, select(abs(delta) > 0.75, steep, fma(delta, tau, z))
+
+
+@kernel(simd=True)
+def log_weight(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    shape = Shape(delta, spread, tau)
+    z, y = _place(x, loc, scale, shape)
+    return skew.log_weight(z, y, shape)
+
+
+@kernel(simd=True)
+def log_normalizer(scale: Real, tau: Real) -> Real:
+    return log(scale) + log(skew.normalizer(tau))
+
+
+@kernel(simd=True)
+def logpdf(x: Real, alpha: Real, loc: Real, scale: Real, tau: Real) -> Real:
+    """Return the log-density."""
+    return log_weight(x, loc, scale, delta(alpha), spread(alpha), tau) - log_normalizer(scale, tau)
+
+
+@kernel(simd=True)
+def draw(stream: Stream, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    tau = minimum(tau, skew.UNRESTRICTED)
+    shift = one_sided.draw(stream, 0, tau) - tau
+    return fma(scale, fma(delta, shift, spread * random.normal(stream, 1)), loc)
+
+
+@kernel(simd=True)
+def cdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    shape = Shape(delta, spread, tau)
+    z, y = _place(x, loc, scale, shape)
+    return skew.probability(z, y, shape, False)
+
+
+@kernel(simd=True)
+def sf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    shape = Shape(delta, spread, tau)
+    z, y = _place(x, loc, scale, shape)
+    return skew.probability(z, y, shape, True)
+
+
+@kernel(simd=True)
+def logcdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    shape = Shape(delta, spread, tau)
+    z, y = _place(x, loc, scale, shape)
+    return skew.log_probability(z, y, shape, False)
+
+
+@kernel(simd=True)
+def logsf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    shape = Shape(delta, spread, tau)
+    z, y = _place(x, loc, scale, shape)
+    return skew.log_probability(z, y, shape, True)
+
+
+@kernel(simd=True)
+def ppf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    return fma(scale, skew.quantile(p, Shape(delta, spread, tau), False)[0], loc)
+
+
+@kernel(simd=True)
+def isf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    return fma(scale, skew.quantile(p, Shape(delta, spread, tau), True)[0], loc)
+
+
+@kernel(simd=True)
+def grad_logpdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    shape = Shape(delta, spread, tau)
+    z, y = _place(x, loc, scale, shape)
+    return select(abs(x) == INF, -x, skew.slope(z, y, shape) / scale)
+
+
+@kernel(simd=True)
+def score(
+    x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real, log_normalizer: Real
+) -> tuple[Real, Real, Real, Real, Real]:
+    shape = Shape(delta, spread, tau)
+    z, y = _place(x, loc, scale, shape)
+    slope, hazard = skew.slope(z, y, shape), inverse_mills(skew.argument(y, shape))
+    stretch = delta / spread * delta / (1.0 + spread)  # sqrt(1 + alpha**2) - 1
+    d_tau = fma(stretch, hazard, skew.latent_change(y, shape)[0])
+    value = skew.log_weight(z, y, shape) - log_normalizer
+    return value, hazard * y, -slope / scale, -fma(z, slope, 1.0) / scale, d_tau

@@ -1,0 +1,81 @@
+"""The skew normal: the extended one at tau = 0, where the density and draws are cheaper."""
+
+from nbdist._jit import Real, fma, kernel, zero
+from nbdist.kernels import extended_skew_normal as extended
+from nbdist.kernels import random, skew
+from nbdist.kernels.elementary import log
+from nbdist.kernels.gaussian import inverse_mills, log_ndtr
+from nbdist.kernels.random import Stream
+
+LOG_SQRT_HALF_PI = 0.22579135264472744
+
+delta, spread = extended.delta, extended.spread
+
+
+@kernel(simd=True)
+def log_weight(x: Real, alpha: Real, loc: Real, scale: Real) -> Real:
+    z = skew.finite((x - loc) / scale)
+    return fma(-0.5 * z, z, log_ndtr(alpha * z))
+
+
+@kernel(simd=True)
+def log_normalizer(scale: Real) -> Real:
+    return log(scale) + LOG_SQRT_HALF_PI
+
+
+@kernel(simd=True)
+def logpdf(x: Real, alpha: Real, loc: Real, scale: Real) -> Real:
+    """Return the log-density."""
+    return log_weight(x, alpha, loc, scale) - log_normalizer(scale)
+
+
+@kernel(simd=True)
+def draw(stream: Stream, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
+    z = fma(delta, abs(random.normal(stream, 0)), spread * random.normal(stream, 1))
+    return fma(scale, z, loc)
+
+
+@kernel(simd=True)
+def cdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
+    return extended.cdf(x, loc, scale, delta, spread, zero(delta))
+
+
+@kernel(simd=True)
+def sf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
+    return extended.sf(x, loc, scale, delta, spread, zero(delta))
+
+
+@kernel(simd=True)
+def logcdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
+    return extended.logcdf(x, loc, scale, delta, spread, zero(delta))
+
+
+@kernel(simd=True)
+def logsf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
+    return extended.logsf(x, loc, scale, delta, spread, zero(delta))
+
+
+@kernel(simd=True)
+def ppf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
+    return extended.ppf(p, loc, scale, delta, spread, zero(delta))
+
+
+@kernel(simd=True)
+def isf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
+    return extended.isf(p, loc, scale, delta, spread, zero(delta))
+
+
+@kernel(simd=True)
+def grad_logpdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
+    return extended.grad_logpdf(x, loc, scale, delta, spread, zero(delta))
+
+
+@kernel(simd=True)
+def score(
+    x: Real, alpha: Real, loc: Real, scale: Real, log_normalizer: Real
+) -> tuple[Real, Real, Real, Real]:
+    z = (x - loc) / scale
+    hazard = inverse_mills(alpha * z)
+    pull = fma(-alpha, hazard, z)
+    value = log_weight(x, alpha, loc, scale) - log_normalizer
+    return value, hazard * z, pull / scale, fma(z, pull, -1.0) / scale

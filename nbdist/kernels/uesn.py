@@ -1,0 +1,124 @@
+"""The UESN, ``loc + alpha U + scale V``: `skew`'s law, with ``y = (x - loc) / width``."""
+
+from nbdist._jit import Real, fma, kernel, select
+from nbdist.kernels import extended_skew_normal, one_sided, random, skew
+from nbdist.kernels.elementary import INF, hypot
+from nbdist.kernels.random import Stream
+from nbdist.kernels.skew import Shape
+
+
+@kernel(simd=True)
+def width(alpha: Real, scale: Real) -> Real:
+    return hypot(alpha, scale)
+
+
+@kernel(simd=True)
+def delta(alpha: Real, width: Real) -> Real:
+    return alpha / width
+
+
+@kernel(simd=True)
+def spread(scale: Real, width: Real) -> Real:
+    return scale / width
+
+
+@kernel(simd=True)
+def _place(x: Real, alpha: Real, loc: Real, width: Real, tau: Real) -> tuple[Real, Real]:
+    """Return z and y."""
+    return skew.finite(fma(-alpha, tau, x - loc) / width), skew.finite((x - loc) / width)
+
+
+@kernel(simd=True)
+def log_weight(
+    x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
+) -> Real:
+    z, y = _place(x, alpha, loc, width, tau)
+    return skew.log_weight(z, y, Shape(delta, spread, tau))
+
+
+@kernel(simd=True)
+def log_normalizer(width: Real, tau: Real) -> Real:
+    return extended_skew_normal.log_normalizer(width, tau)
+
+
+@kernel(simd=True)
+def logpdf(x: Real, alpha: Real, loc: Real, scale: Real, tau: Real) -> Real:
+    """Return the log-density."""
+    size = width(alpha, scale)
+    weight = log_weight(x, alpha, loc, size, delta(alpha, size), spread(scale, size), tau)
+    return weight - log_normalizer(size, tau)
+
+
+@kernel(simd=True)
+def draw(stream: Stream, alpha: Real, loc: Real, scale: Real, tau: Real) -> Real:
+    return fma(alpha, one_sided.draw(stream, 0, tau), scale * random.normal(stream, 1)) + loc
+
+
+@kernel(simd=True)
+def cdf(x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    z, y = _place(x, alpha, loc, width, tau)
+    return skew.probability(z, y, Shape(delta, spread, tau), False)
+
+
+@kernel(simd=True)
+def sf(x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    z, y = _place(x, alpha, loc, width, tau)
+    return skew.probability(z, y, Shape(delta, spread, tau), True)
+
+
+@kernel(simd=True)
+def logcdf(
+    x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
+) -> Real:
+    z, y = _place(x, alpha, loc, width, tau)
+    return skew.log_probability(z, y, Shape(delta, spread, tau), False)
+
+
+@kernel(simd=True)
+def logsf(
+    x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
+) -> Real:
+    z, y = _place(x, alpha, loc, width, tau)
+    return skew.log_probability(z, y, Shape(delta, spread, tau), True)
+
+
+@kernel(simd=True)
+def ppf(p: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    return fma(width, skew.quantile(p, Shape(delta, spread, tau), False)[1], loc)
+
+
+@kernel(simd=True)
+def isf(p: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    return fma(width, skew.quantile(p, Shape(delta, spread, tau), True)[1], loc)
+
+
+@kernel(simd=True)
+def grad_logpdf(
+    x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
+) -> Real:
+    z, y = _place(x, alpha, loc, width, tau)
+    return select(abs(x) == INF, -x, skew.slope(z, y, Shape(delta, spread, tau)) / width)
+
+
+@kernel(simd=True)
+def score(
+    x: Real,
+    alpha: Real,
+    loc: Real,
+    width: Real,
+    delta: Real,
+    spread: Real,
+    tau: Real,
+    log_normalizer: Real,
+) -> tuple[Real, Real, Real, Real, Real]:
+    """Each derivative is that of the joint density of x and U, averaged over U given x."""
+    shape = Shape(delta, spread, tau)
+    z, y = _place(x, alpha, loc, width, tau)
+    hazard, mean = skew.latent(skew.argument(y, shape))
+    d_alpha = fma(spread * z, mean, -delta) / width
+    d_scale = (spread * fma(z, z, -1.0) - delta * hazard * (y / spread / spread + z)) / width
+    # E[U | x] - E[U], with 1 - spread written out.
+    shrink = delta * delta / (1.0 + spread)
+    d_tau = fma(spread, skew.latent_change(y, shape)[1], -shrink * one_sided.mean(tau))
+    value = skew.log_weight(z, y, shape) - log_normalizer
+    return value, d_alpha, -skew.slope(z, y, shape) / width, d_scale, d_tau
