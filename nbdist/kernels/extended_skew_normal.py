@@ -5,7 +5,7 @@ from nbdist.kernels import one_sided, random, skew
 from nbdist.kernels.elementary import INF, hypot, log, minimum
 from nbdist.kernels.gaussian import inverse_mills
 from nbdist.kernels.random import Stream
-from nbdist.kernels.skew import Shape
+from nbdist.kernels.skew import UNRESTRICTED, Shape
 
 
 @kernel(simd=True)
@@ -31,7 +31,7 @@ def _place(x: Real, loc: Real, scale: Real, shape: Shape) -> tuple[Real, Real]:
 
 @kernel(simd=True)
 def log_weight(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = Shape(delta, spread, tau)
+    shape = skew.law(delta, spread, tau)
     z, y = _place(x, loc, scale, shape)
     return skew.log_weight(z, y, shape)
 
@@ -49,52 +49,52 @@ def logpdf(x: Real, alpha: Real, loc: Real, scale: Real, tau: Real) -> Real:
 
 @kernel(simd=True)
 def draw(stream: Stream, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    tau = minimum(tau, skew.UNRESTRICTED)
+    tau = minimum(tau, UNRESTRICTED)
     shift = one_sided.draw(stream, 0, tau) - tau
     return fma(scale, fma(delta, shift, spread * random.normal(stream, 1)), loc)
 
 
 @kernel(simd=True)
 def cdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = Shape(delta, spread, tau)
+    shape = skew.law(delta, spread, tau)
     z, y = _place(x, loc, scale, shape)
     return skew.probability(z, y, shape, False)
 
 
 @kernel(simd=True)
 def sf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = Shape(delta, spread, tau)
+    shape = skew.law(delta, spread, tau)
     z, y = _place(x, loc, scale, shape)
     return skew.probability(z, y, shape, True)
 
 
 @kernel(simd=True)
 def logcdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = Shape(delta, spread, tau)
+    shape = skew.law(delta, spread, tau)
     z, y = _place(x, loc, scale, shape)
     return skew.log_probability(z, y, shape, False)
 
 
 @kernel(simd=True)
 def logsf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = Shape(delta, spread, tau)
+    shape = skew.law(delta, spread, tau)
     z, y = _place(x, loc, scale, shape)
     return skew.log_probability(z, y, shape, True)
 
 
 @kernel(simd=True)
 def ppf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    return fma(scale, skew.quantile(p, Shape(delta, spread, tau), False)[0], loc)
+    return fma(scale, skew.quantile(p, skew.law(delta, spread, tau), False)[0], loc)
 
 
 @kernel(simd=True)
 def isf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    return fma(scale, skew.quantile(p, Shape(delta, spread, tau), True)[0], loc)
+    return fma(scale, skew.quantile(p, skew.law(delta, spread, tau), True)[0], loc)
 
 
 @kernel(simd=True)
 def grad_logpdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = Shape(delta, spread, tau)
+    shape = skew.law(delta, spread, tau)
     z, y = _place(x, loc, scale, shape)
     return select(abs(x) == INF, -x, skew.slope(z, y, shape) / scale)
 
@@ -103,7 +103,7 @@ def grad_logpdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau:
 def score(
     x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real, log_normalizer: Real
 ) -> tuple[Real, Real, Real, Real, Real]:
-    shape = Shape(delta, spread, tau)
+    shape = skew.law(delta, spread, tau)
     z, y = _place(x, loc, scale, shape)
     slope, hazard = skew.slope(z, y, shape), inverse_mills(skew.argument(y, shape))
     stretch = delta / spread * delta / (1.0 + spread)  # sqrt(1 + alpha**2) - 1

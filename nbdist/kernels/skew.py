@@ -11,6 +11,7 @@ from typing import NamedTuple
 from nbdist._jit import Mask, Real, any_lane, by_precision, fma, kernel, select, sqrt, zero
 from nbdist.kernels import legendre, one_sided, wedge
 from nbdist.kernels.elementary import (
+    EPSILON,
     INF,
     NAN,
     TINY,
@@ -32,12 +33,14 @@ from nbdist.kernels.gaussian import (
     ndtri_exp,
     phi,
 )
-from nbdist.kernels.wedge import SQRT_2PI, Wedge
+from nbdist.kernels.wedge import HUGE, SQRT_2PI, Wedge
 
 UNRESTRICTED = 40.0
 """Above this tau, the restriction removes less than the smallest float."""
 
-_HUGE = (2.0**126, 2.0**1022)
+_LARGEST = (2.0**126, 2.0**1022)
+_LOWEST_TAU = (-(2.0**60), -(2.0**500))  # its square is finite
+_FAINT = 2.0**-16  # the cube of such a delta is lost in rounding
 _SETTLED = (2.0**-8, 2.0**-18)  # the cube of such a miss is lost in rounding
 _CLOSE = (0.25, 2.0**-7)  # over such a step, a two-point rule integrates the hazard's slope
 _STEPS, _BOLD_STEPS = 64, 8
@@ -53,9 +56,16 @@ class Shape(NamedTuple):
 
 
 @kernel(simd=True)
+def law(delta: Real, spread: Real, tau: Real) -> Shape:
+    """Return the law, kept off the extremes at which its formulas would give NaN."""
+    spread = maximum(spread, by_precision(spread, TINY))
+    return Shape(delta, spread, maximum(tau, by_precision(tau, _LOWEST_TAU)))
+
+
+@kernel(simd=True)
 def finite(x: Real) -> Real:
     """Bring a number into the range where adding two, or multiplying by 0, is harmless."""
-    huge = by_precision(x, _HUGE)
+    huge = by_precision(x, _LARGEST)
     return minimum(maximum(x, -huge), huge)
 
 
@@ -81,7 +91,7 @@ def argument(y: Real, shape: Shape) -> Real:
 def _weight(event: Wedge) -> tuple[Real, Real, Real]:
     """Return `factor`, its rounding error and `depth`: the weight is ``factor exp(-depth)``."""
     w = event.along_h
-    a = minimum(abs(w), by_precision(w, wedge.HUGE))
+    a = minimum(abs(w), by_precision(w, HUGE))
     mills = wedge.mills(a)
     tail = phi(a) * mills
     body = 1.0 - tail
@@ -102,7 +112,7 @@ def log_weight(z: Real, y: Real, shape: Shape) -> Real:
 @kernel(simd=True)
 def normalizer(tau: Real) -> Real:
     """Return ``Phi(tau) / phi(min(tau, 0))``, the integral of the weight."""
-    mills = wedge.mills(abs(tau))
+    mills = wedge.mills(abs(maximum(tau, by_precision(tau, _LOWEST_TAU))))
     return select(tau > 0.0, SQRT_2PI * fma(-phi(tau), mills, 1.0), mills)
 
 
@@ -163,9 +173,15 @@ def _first_guess(p: Real, shape: Shape) -> tuple[Real, Real]:
     cancels = (tau < -4.0) | (rate * maximum(tau, 1.0) < 0.03)
     u, shift = select(cancels, series, tau + shift), select(cancels, series - tau, shift)
     first = abs(delta * select(cancels, u - mean, shift - hazard))
-    second = spread * ndtri(p)
+    g = ndtri(p)
+    second = spread * g
     ratio = first / second
     extra = select(second < 0.0, second / (sqrt(fma(ratio, ratio, 1.0)) - ratio), 0.0)
+    # With a faint slant the law is normal, and this beats iterating: the median is tiny.
+    faint = abs(delta) < _FAINT
+    normal = g * sqrt(fma(-delta * delta * hazard, mean, 1.0))
+    u, shift = select(faint, mean, u), select(faint, hazard, shift)
+    extra = select(faint, normal, extra)
     return fma(delta, shift, extra), fma(delta, u, extra)
 
 
@@ -182,7 +198,7 @@ def _lower_quantile(p: Real, shape: Shape) -> tuple[Real, Real]:
     # Taking the logarithm of a ratio keeps the digits that log(p) would round away.
     unit = maximum(p, 2.0**-60)
     rest = log(p / unit)
-    pending = (p > 0.0) & (shape.delta != 0.0)
+    pending = (p > 0.0) & (abs(shape.delta) >= _FAINT)
     for count in range(_STEPS):
         if not any_lane(pending):
             break
@@ -194,7 +210,7 @@ def _lower_quantile(p: Real, shape: Shape) -> tuple[Real, Real]:
         bend = maximum(fma(-reach, slope(z, y, shape), 1.0), 0.0)
         bend = select((abs(miss) < 0.125) | (count < _BOLD_STEPS), bend, 0.0)
         step = -2.0 * miss * reach / (1.0 + sqrt(maximum(fma(2.0 * miss, bend, 1.0), 0.0)))
-        pending &= abs(step) < INF
+        pending &= (abs(step) < INF) & (abs(miss) > 2.0 * by_precision(p, EPSILON))
         z, y = select(pending, z + step, z), select(pending, y + step, y)
         pending &= abs(miss) > by_precision(p, _SETTLED)
     return z, y
@@ -250,8 +266,8 @@ def latent_change(y: Real, shape: Shape) -> tuple[Real, Real]:
 @kernel(simd=True)
 def entropy(delta: Real, spread: Real, tau: Real) -> Real:
     """Return the entropy of Y, by quadrature: across the wall, and then over the rest."""
-    delta, tau = abs(delta), minimum(tau, UNRESTRICTED) + zero(delta, spread)
-    shape = Shape(delta, spread, tau)
+    shape = law(abs(delta), spread, minimum(tau, UNRESTRICTED) + zero(delta, spread))
+    delta, spread, tau = shape
     # Both U and V leave less than exp(-50) beyond these ends.
     most = select(tau > 0.0, tau + 10.0, 100.0 / (sqrt(fma(tau, tau, 100.0)) - tau))
     start, end = delta * maximum(tau - 10.0, 0.0) - 10.0 * spread, delta * most + 10.0 * spread
@@ -267,21 +283,28 @@ def entropy(delta: Real, spread: Real, tau: Real) -> Real:
     return value
 
 
+@kernel(simd=True, inline=False)
+def _moments(delta: Real, spread: Real, tau: Real) -> tuple[Real, Real, Real]:
+    delta, spread, tau = law(delta, spread, minimum(tau, UNRESTRICTED))
+    second, third, fourth = one_sided.cumulants(tau)
+    std = hypot(spread, delta * sqrt(second))
+    share = delta / std
+    return std, third * share * share * share, fourth * share * share * share * share
+
+
 @kernel(simd=True)
 def deviation(delta: Real, spread: Real, tau: Real) -> Real:
     """Return the standard deviation of Y."""
-    return hypot(spread, delta * sqrt(one_sided.cumulants(tau)[0]))
+    return _moments(delta, spread, tau)[0]
 
 
 @kernel(simd=True)
 def skewness(delta: Real, spread: Real, tau: Real) -> Real:
     """Return the skewness of Y."""
-    share = delta / deviation(delta, spread, tau)
-    return one_sided.cumulants(tau)[1] * share * share * share
+    return _moments(delta, spread, tau)[1]
 
 
 @kernel(simd=True)
 def excess_kurtosis(delta: Real, spread: Real, tau: Real) -> Real:
     """Return the excess kurtosis of Y."""
-    share = delta / deviation(delta, spread, tau)
-    return one_sided.cumulants(tau)[2] * share * share * share * share
+    return _moments(delta, spread, tau)[2]

@@ -4,7 +4,6 @@ from nbdist._jit import Real, fma, kernel, select
 from nbdist.kernels import extended_skew_normal, one_sided, random, skew
 from nbdist.kernels.elementary import INF, hypot
 from nbdist.kernels.random import Stream
-from nbdist.kernels.skew import Shape
 
 
 @kernel(simd=True)
@@ -32,8 +31,9 @@ def _place(x: Real, alpha: Real, loc: Real, width: Real, tau: Real) -> tuple[Rea
 def log_weight(
     x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
 ) -> Real:
-    z, y = _place(x, alpha, loc, width, tau)
-    return skew.log_weight(z, y, Shape(delta, spread, tau))
+    shape = skew.law(delta, spread, tau)
+    z, y = _place(x, alpha, loc, width, shape.tau)
+    return skew.log_weight(z, y, shape)
 
 
 @kernel(simd=True)
@@ -56,48 +56,53 @@ def draw(stream: Stream, alpha: Real, loc: Real, scale: Real, tau: Real) -> Real
 
 @kernel(simd=True)
 def cdf(x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    z, y = _place(x, alpha, loc, width, tau)
-    return skew.probability(z, y, Shape(delta, spread, tau), False)
+    shape = skew.law(delta, spread, tau)
+    z, y = _place(x, alpha, loc, width, shape.tau)
+    return skew.probability(z, y, shape, False)
 
 
 @kernel(simd=True)
 def sf(x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    z, y = _place(x, alpha, loc, width, tau)
-    return skew.probability(z, y, Shape(delta, spread, tau), True)
+    shape = skew.law(delta, spread, tau)
+    z, y = _place(x, alpha, loc, width, shape.tau)
+    return skew.probability(z, y, shape, True)
 
 
 @kernel(simd=True)
 def logcdf(
     x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
 ) -> Real:
-    z, y = _place(x, alpha, loc, width, tau)
-    return skew.log_probability(z, y, Shape(delta, spread, tau), False)
+    shape = skew.law(delta, spread, tau)
+    z, y = _place(x, alpha, loc, width, shape.tau)
+    return skew.log_probability(z, y, shape, False)
 
 
 @kernel(simd=True)
 def logsf(
     x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
 ) -> Real:
-    z, y = _place(x, alpha, loc, width, tau)
-    return skew.log_probability(z, y, Shape(delta, spread, tau), True)
+    shape = skew.law(delta, spread, tau)
+    z, y = _place(x, alpha, loc, width, shape.tau)
+    return skew.log_probability(z, y, shape, True)
 
 
 @kernel(simd=True)
 def ppf(p: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    return fma(width, skew.quantile(p, Shape(delta, spread, tau), False)[1], loc)
+    return fma(width, skew.quantile(p, skew.law(delta, spread, tau), False)[1], loc)
 
 
 @kernel(simd=True)
 def isf(p: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    return fma(width, skew.quantile(p, Shape(delta, spread, tau), True)[1], loc)
+    return fma(width, skew.quantile(p, skew.law(delta, spread, tau), True)[1], loc)
 
 
 @kernel(simd=True)
 def grad_logpdf(
     x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
 ) -> Real:
-    z, y = _place(x, alpha, loc, width, tau)
-    return select(abs(x) == INF, -x, skew.slope(z, y, Shape(delta, spread, tau)) / width)
+    shape = skew.law(delta, spread, tau)
+    z, y = _place(x, alpha, loc, width, shape.tau)
+    return select(abs(x) == INF, -x, skew.slope(z, y, shape) / width)
 
 
 @kernel(simd=True)
@@ -112,11 +117,13 @@ def score(
     log_normalizer: Real,
 ) -> tuple[Real, Real, Real, Real, Real]:
     """Each derivative is that of the joint density of x and U, averaged over U given x."""
-    shape = Shape(delta, spread, tau)
-    z, y = _place(x, alpha, loc, width, tau)
+    shape = skew.law(delta, spread, tau)
+    z, y = _place(x, alpha, loc, width, shape.tau)
     hazard, mean = skew.latent(skew.argument(y, shape))
     d_alpha = fma(spread * z, mean, -delta) / width
-    d_scale = (spread * fma(z, z, -1.0) - delta * hazard * (y / spread / spread + z)) / width
+    d_scale = (
+        spread * fma(z, z, -1.0) - delta * hazard * (y / shape.spread / shape.spread + z)
+    ) / width
     # E[U | x] - E[U], with 1 - spread written out.
     shrink = delta * delta / (1.0 + spread)
     d_tau = fma(spread, skew.latent_change(y, shape)[1], -shrink * one_sided.mean(tau))
