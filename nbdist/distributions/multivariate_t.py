@@ -3,23 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from nbdist._core.covariance import Covariance
 from nbdist._core.parameters import POSITIVE_OR_INFINITE, REAL, MatrixParameter, Parameter
-from nbdist.distributions.elliptical import Elliptical
+from nbdist.distributions.elliptical import Elliptical, symmetric_bounds
+from nbdist.distributions.student_t import StudentT, t_mean, t_variance
 from nbdist.kernels import multivariate_t
 
-
-def t_mean(df: Any, loc: Any) -> Any:
-    """Return the mean of a t's coordinates, which is undefined up to one degree of freedom."""
-    return np.where(df > 1, loc, np.nan)
-
-
-def t_variance(df: Any, square: Any) -> Any:
-    """Return the variance of a t's coordinates, or a covariance, from the squared scale."""
-    finite = square / (1 - 2 / df)
-    return np.where(df > 2, finite, np.where(df > 1, np.inf * square, np.nan))
+__all__ = ["MultivariateT", "t_mean", "t_variance"]
 
 
 class MultivariateT(Elliptical):
@@ -82,3 +74,7 @@ class MultivariateT(Elliptical):
         )
         cov = np.where((df > 2) | tied, cov, np.nan)
         return np.where(fixed[..., None] | fixed[..., None, :], 0.0, cov)
+
+    def _bounds(self, tail: NDArray[Any]) -> tuple[Any, Any]:
+        quantile = StudentT(self._float64("df")[..., None]).isf(tail)
+        return symmetric_bounds(self.loc, self._values["scale"]._variances, quantile)

@@ -35,6 +35,14 @@ def log_spread_slope(df: Real, d: Real) -> Real:
     return -0.5 * digamma_excess(0.5 * df, 0.5 * d)
 
 
+@kernel
+def mean_log_decay(df: Real, d: Real) -> Real:
+    """Return the mean of the log-weight, which tends to ``-d / 2``."""
+    if df == INF:
+        return -0.5 * d
+    return -0.5 * ((df + d) * digamma_excess(0.5 * df, 0.5 * d) + d * (1.0 + d / df))
+
+
 @kernel(simd=True)
 def pull(q: Real, df: Real, d: Real) -> Real:
     """Return ``(df + d) / (df + q)``, by which the t's gradient differs from the normal's."""
@@ -109,6 +117,11 @@ def log_normalizer(df: Real, scale: Array) -> Real:
 @kernel
 def normalizer_slope(df: Real, scale: Array) -> Real:
     return log_spread_slope(df, covariance.dimension(scale))
+
+
+@kernel
+def entropy(df: Real, scale: Array, log_normalizer: Real) -> Real:
+    return log_normalizer - mean_log_decay(df, covariance.dimension(scale))
 
 
 @kernel(simd=True)

@@ -1,0 +1,127 @@
+"""Student's t. Its weight is ``(1 + z**2 / df)**(-(df + 1) / 2)``, ``z = (x - loc) / scale``."""
+
+from nbdist._jit import Real, any_lane, by_precision, copysign, fma, kernel, like, select
+from nbdist.kernels import multivariate_t, random, t_tail
+from nbdist.kernels.elementary import EPSILON, INF, LOG_2, exp, log, log1p, log_sum, minimum
+from nbdist.kernels.random import Stream
+from nbdist.kernels.t_tail import tail_constant
+
+
+@kernel(simd=True)
+def _standardize(x: Real, df: Real, loc: Real, scale: Real) -> tuple[Real, Real]:
+    """Return z and ``w = z**2 / df``, which overflows only where 1 is lost beside it."""
+    z = (x - loc) / scale
+    return z, select(df == INF, 0.0, z / df * z)
+
+
+@kernel(simd=True, inline=False)
+def _log_far(x: Real, df: Real, loc: Real, scale: Real) -> Real:
+    """Return ``log(w)`` where w, z or even ``x - loc`` overflows."""
+    return 2.0 * (log(abs(0.5 * x - 0.5 * loc)) - log(scale) + LOG_2) - log(df)
+
+
+@kernel(simd=True)
+def _depth(x: Real, df: Real, loc: Real, scale: Real) -> tuple[Real, Real]:
+    """Return ``df u / 2`` and ``u = log1p(w)``."""
+    z, w = _standardize(x, df, loc, scale)
+    u = log1p(w)
+    if any_lane(w == INF):
+        u = select(w == INF, _log_far(x, df, loc, scale), u)
+    return select(w < by_precision(w, EPSILON), 0.5 * z * z, df * (0.5 * u)), u
+
+
+@kernel(simd=True)
+def log_weight(x: Real, df: Real, loc: Real, scale: Real) -> Real:
+    depth, u = _depth(x, df, loc, scale)
+    return fma(-0.5, u, -depth)
+
+
+@kernel(simd=True)
+def log_normalizer(df: Real, scale: Real, tail_constant: Real) -> Real:
+    return log(scale) - log(t_tail.peak(df, tail_constant))
+
+
+@kernel(simd=True)
+def logpdf(x: Real, df: Real, loc: Real, scale: Real) -> Real:
+    """Return the log-density."""
+    return log_weight(x, df, loc, scale) - log_normalizer(df, scale, tail_constant(df))
+
+
+@kernel(simd=True)
+def draw(stream: Stream, df: Real, loc: Real, scale: Real) -> Real:
+    return fma(scale * random.normal(stream, 0), multivariate_t.stretch(stream, df, 1), loc)
+
+
+@kernel(simd=True, inline=False)
+def _tail(x: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> tuple[Real, Real]:
+    """Return the probability beyond `x` on its own side, as ``factor exp(-depth)``."""
+    depth, u = _depth(x, df, loc, scale)
+    w = minimum(_standardize(x, df, loc, scale)[1], 1e30)
+    return t_tail.scaled_tail(depth, u, w / (1.0 + w), df, tail_constant), depth
+
+
+@kernel(simd=True)
+def cdf(x: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> Real:
+    factor, depth = _tail(x, df, loc, scale, tail_constant)
+    tail = factor * exp(-depth)
+    return select(x > loc, 1.0 - tail, tail)
+
+
+@kernel(simd=True)
+def sf(x: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> Real:
+    return cdf(loc, df, x, scale, tail_constant)
+
+
+@kernel(simd=True)
+def logcdf(x: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> Real:
+    factor, depth = _tail(x, df, loc, scale, tail_constant)
+    tail = factor * exp(-depth)
+    body, upper = 1.0 - tail, x > loc
+    # One logarithm serves both sides: log1p(-tail) above the centre, log(factor) below.
+    value = log_sum(select(upper, body, factor), select(upper, (1.0 - body) - tail, 0.0))
+    return select(upper, value, value - depth)
+
+
+@kernel(simd=True)
+def logsf(x: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> Real:
+    return logcdf(loc, df, x, scale, tail_constant)
+
+
+@kernel(simd=True)
+def ppf(p: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> Real:
+    first, second = t_tail.quantile(minimum(p, 1.0 - p), df, tail_constant)
+    return fma(scale * copysign(first, p - 0.5), second, loc)
+
+
+@kernel(simd=True)
+def isf(p: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> Real:
+    return ppf(p, df, loc, -scale, tail_constant)
+
+
+@kernel(simd=True)
+def grad_logpdf(x: Real, df: Real, loc: Real, scale: Real) -> Real:
+    z, w = _standardize(x, df, loc, scale)
+    far = w == INF
+    damped = z / (1.0 + w)
+    return select(far, df + 1.0, damped + damped / df) / select(far, loc - x, -scale)
+
+
+@kernel
+def normalizer_slope(df: Real) -> Real:
+    return multivariate_t.log_spread_slope(df, like(df, 1.0))
+
+
+@kernel(simd=True)
+def score(
+    x: Real, df: Real, loc: Real, scale: Real, log_normalizer: Real, normalizer_slope: Real
+) -> tuple[Real, Real, Real, Real]:
+    z, w = _standardize(x, df, loc, scale)
+    value, damping = log_weight(x, df, loc, scale), 1.0 / (1.0 + w)
+    d_df = multivariate_t.log_decay_slope(z * z, value, df, 1.0) - normalizer_slope
+    d_scale = select(w == INF, df, (z - 1.0) * damping * (z + 1.0)) / scale
+    return value - log_normalizer, d_df, -grad_logpdf(x, df, loc, scale), d_scale
+
+
+@kernel
+def entropy(df: Real, log_normalizer: Real) -> Real:
+    return log_normalizer - multivariate_t.mean_log_decay(df, like(df, 1.0))
