@@ -67,6 +67,12 @@ def dimension(cov: Array) -> Real:
 
 
 @kernel(simd=True)
+def has_full_rank(cov: Array) -> bool:
+    """Tell whether the matrix has an inverse."""
+    return cov[SUPPORT] == FULL
+
+
+@kernel(simd=True)
 def logdet(cov: Array) -> Real:
     """Return the logarithm of the product of the nonzero eigenvalues."""
     return cov[LOGDET]
@@ -140,6 +146,40 @@ def _square_sum(f: Factor, x: Array, loc: Array) -> Real:
         z0, z1, z2, z3 = whitened_four(f, i, x, loc)
         q += fma(z0, z0, z1 * z1) + fma(z2, z2, z3 * z3)
     return q
+
+
+@kernel(simd=True)
+def inner(v: Array, x: Array, loc: Array) -> Real:
+    """Return ``v.(x - loc)``."""
+    odd = len(v) & 1
+    first = second = zero(v, x, loc)  # two sums hide each other's latency
+    if odd:
+        first += v[0] * (x[0] - loc[0])
+    for i in range(odd, len(v), 2):
+        j, k = np.uint64(i), np.uint64(i + 1)
+        first, second = fma(v[j], x[j] - loc[j], first), fma(v[k], x[k] - loc[k], second)
+    return first + second
+
+
+@kernel(simd=True)
+def shifted_sums(f: Factor, x: Array, loc: Array, step: Real, v: Array) -> tuple[Real, Real]:
+    """Return ``y.y`` and ``v.y``, for ``y = W (x - loc) + step v``."""
+    square = along = zero(x, loc, f.whitener, step, v)
+    if f.layout == DIAGONAL:
+        for j in range(np.uint64(f.d)):
+            y = fma(step, v[j], f.whitener[j] * (x[j] - loc[j]))
+            square, along = fma(y, y, square), fma(v[j], y, along)
+        return square, along
+    for i in range(unblocked(f)):
+        y = fma(step, v[i], whitened(f, i, x, loc))
+        square, along = fma(y, y, square), fma(v[i], y, along)
+    for i in range(unblocked(f), f.rank, 4):
+        z = whitened_four(f, i, x, loc)
+        for k in range(4):
+            entry = v[np.uint64(i + k)]
+            y = fma(step, entry, z[k])
+            square, along = fma(y, y, square), fma(entry, y, along)
+    return square, along
 
 
 @kernel(simd=True, inline=False)
@@ -225,7 +265,10 @@ def project(f: Factor, v: Array) -> None:
 
 @kernel(simd=True)
 def unwhiten_gradient(f: Factor, g: Array, out: Array) -> None:
-    """Turn a gradient in whitened coordinates into ``W.T g``, along the support."""
+    """Turn a gradient in whitened coordinates into ``W.T g``, along the support.
+
+    At full rank, `out` may be `g`.
+    """
     for j in range(f.d):
         total = zero(g, f.whitener)
         first, last = rows(f, j)
