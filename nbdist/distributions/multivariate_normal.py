@@ -78,6 +78,7 @@ class MultivariateNormal(Elliptical):
     cov = MatrixParameter("d")
     kernels = multivariate_normal
     singular_modes = ("subspace", "spark", "raise")
+    _centre, _matrix = "mean", "cov"
 
     def __init__(
         self, mean: ArrayLike, cov: ArrayLike | Covariance, singular: str = "subspace"

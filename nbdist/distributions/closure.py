@@ -1,0 +1,158 @@
+"""Marginals, conditionals and affine maps of the vector families."""
+
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nbdist._core.covariance import Covariance
+from nbdist._core.distribution import VectorDistribution
+from nbdist._engine import arrays
+from nbdist._engine.arrays import F64
+from nbdist.distributions.roots import Floats, Indices, Product, Regression, Selection
+
+Image: TypeAlias = Selection | Product
+
+
+def in_precision(dist: Any, dtype: np.dtype[Any]) -> Any:
+    """Return a distribution that was worked out in float64 in the precision of its inputs."""
+    return dist if dist.dtype == dtype else dist.astype(dtype)
+
+
+def _coordinates(indices: ArrayLike | slice, d: int) -> Indices:
+    """Return distinct coordinates from 0 to d - 1."""
+    given = np.arange(d)[indices] if isinstance(indices, slice) else np.atleast_1d(indices)
+    if given.size and given.dtype.kind not in "iu":
+        raise TypeError(f"indices must be integers, not {given.dtype}")
+    if given.ndim != 1:
+        raise ValueError(f"indices has shape {given.shape}, but must be a flat list")
+    if np.any(outside := (given < -d) | (given >= d)):
+        raise ValueError(f"index {given[outside][0]} is out of range for {d} coordinates")
+    chosen = given.astype(np.intp) % d
+    if np.any(repeated := np.bincount(chosen) > 1):
+        raise ValueError(f"indices must be distinct, but {np.argmax(repeated)} is repeated")
+    return chosen
+
+
+def _finite(value: ArrayLike, name: str) -> tuple[NDArray[Any], np.dtype[Any] | None]:
+    """Return an argument as an array, and the precision that it asks for."""
+    array = arrays.floats(value, name)
+    if np.any(bad := ~np.isfinite(array)):
+        index, where = arrays.first_index(bad)
+        raise ValueError(f"{name} must be finite, not {array[index]}{where}")
+    return array, arrays.precision(value, array)
+
+
+class Closed(VectorDistribution):
+    """A vector family with a centre and a matrix, whose parts and images are in the family.
+
+    These operations move the centre and the matrix as they would a normal's. The two hooks give
+    whatever else changes.
+
+    The result is always a vector family, also for one coordinate. Its matrix is a diagonal, a
+    matrix or a Cholesky factor, whichever loses no accuracy, and a gradient is in that form.
+    """
+
+    _centre: ClassVar[str] = "loc"
+    _matrix: ClassVar[str] = "scale"
+
+    def _mapped(self, image: Image) -> dict[str, Any]:
+        """Return the other parameters that a linear map changes."""
+        return {}
+
+    def _conditioned(self, regression: Regression, whitened: Floats) -> tuple[Any, dict[str, Any]]:
+        """Return the conditional's class, and the other parameters that change."""
+        return type(self), {}
+
+    @property
+    def _factored(self) -> Covariance:
+        if not self.valid:
+            raise ValueError("compiled code built this distribution from bad parameters")
+        return self._values[self._matrix].astype(F64)
+
+    def _rebuild(self, cls: Any, changes: dict[str, Any], dtype: np.dtype[Any]) -> Any:
+        mode = {"singular": self._singular} if cls.singular_modes else {}
+        return in_precision(cls(**self._values | changes | mode), dtype)
+
+    def _image(self, image: Image, b: Any, dtype: np.dtype[Any]) -> Any:
+        changes = {self._centre: image(self._float64(self._centre)) + b, self._matrix: image.cov}
+        return self._rebuild(type(self), changes | self._mapped(image), dtype)
+
+    def marginal(self, indices: ArrayLike | slice) -> Any:
+        """Return the distribution of ``X[indices]``, in the same family.
+
+        Parameters
+        ----------
+        indices : sequence of int, or slice
+            Distinct coordinates, in the order that the result is to have them. Negative ones
+            count from the end.
+        """
+        chosen = _coordinates(indices, *self.event_shape)
+        if not chosen.size:
+            raise ValueError("indices must name at least one coordinate")
+        return self._image(Selection(self._factored, chosen), 0.0, self.dtype)
+
+    def affine(self, A: ArrayLike, b: ArrayLike = 0.0) -> Any:
+        """Return the distribution of ``A @ X + b``, in the same family.
+
+        Parameters
+        ----------
+        A : array_like, shape (..., m, d)
+            Rows that depend on each other give a singular matrix, which the distribution's
+            `singular` must allow.
+        b : array_like of shape (..., m), or a number
+        """
+        (A, first), (b, second) = _finite(A, "A"), _finite(b, "b")
+        if A.ndim < 2 or A.shape[-1:] != self.event_shape or not A.shape[-2]:
+            d = self.event_shape[0]
+            raise ValueError(f"A has shape {A.shape}, but must have shape (..., m, {d}), m >= 1")
+        if b.ndim and b.shape[-1] != A.shape[-2]:
+            raise ValueError(f"A has shape {A.shape}, but b has shape {b.shape}")
+        arrays.broadcast(A=A.shape[:-2], b=b.shape[:-1], parameters=self.batch_shape)
+        with np.errstate(over="ignore", invalid="ignore"):
+            image = Product(self._factored, A)
+            if self._singular == "raise" and np.any(lacking := image.cov.rank < A.shape[-2]):
+                where, name = arrays.first_index(lacking)[1], type(self).__name__
+                raise ValueError(
+                    f"the rows of A{where} depend on each other, so the result is singular,"
+                    f" and this {name} must have full rank"
+                )
+            return self._image(image, b, arrays.promote(self.dtype, first, second))
+
+    def conditional(self, indices: ArrayLike | slice, values: ArrayLike) -> Any:
+        """Return the distribution of the other coordinates, given ``X[indices] == values``.
+
+        They keep their order. A skew normal's conditional is an extended one.
+
+        Parameters
+        ----------
+        indices : sequence of int, or slice
+            Distinct coordinates, but not all. Negative ones count from the end.
+        values : array_like, shape (..., len(indices))
+            Rows give a batch. They must lie on the support, also under ``singular="spark"``.
+        """
+        d = self.event_shape[0]
+        given = _coordinates(indices, d)
+        rest = np.delete(np.arange(d), given)
+        if not rest.size:
+            raise ValueError(f"indices must leave at least one of the {d} coordinates free")
+        x, asked = _finite(values, "values")
+        x, dtype = np.atleast_1d(x).astype(F64), arrays.promote(self.dtype, asked)
+        if x.shape[-1] != given.size:
+            raise ValueError(f"values has shape {x.shape}, but indices has shape {given.shape}")
+        batch = arrays.broadcast(values=x.shape[:-1], parameters=self.batch_shape)
+        centre = self._float64(self._centre)
+        if not given.size:
+            unmoved = np.broadcast_to(centre, (*batch, d))
+            return self._rebuild(type(self), {self._centre: unmoved}, self.dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            regression = Regression(self._factored, given, rest)
+            whitened = regression.whiten(x - centre[..., given])
+            cls, others = self._conditioned(regression, whitened)
+            epsilon = max(float(np.finfo(each).eps) for each in (self.dtype, asked or F64))
+            if np.any(off := regression.is_off_support(x, centre[..., given], epsilon)):
+                where = arrays.first_index(off)[1]
+                raise ValueError(f"values{where} are off the support of the singular matrix")
+            centre = centre[..., rest] + regression.predict(whitened)
+        changes = {self._centre: centre, self._matrix: regression.cov}
+        return self._rebuild(cls, changes | others, dtype)
