@@ -1,0 +1,205 @@
+"""The multivariate extended skew normal as ``loc + alpha U + L z``, Adcock and Shutes' form.
+
+With ``v = L^-1 alpha``, `stretch` is ``sqrt(1 + v.v)`` and `direction` is ``v / stretch``. Then
+``t = tau / stretch + direction.L^-1 (x - loc)``, and the likeliest U is ``max(t, 0) / stretch``.
+The density's square is that of the noise and of U at this mode, so ``scale + alpha alpha.T`` is
+never formed. With a singular scale only `draw` works, and the densities are NaN.
+"""
+
+from nbdist._jit import Array, Real, fma, kernel, like, select, view, zero
+from nbdist.kernels import cholesky, covariance, one_sided
+from nbdist.kernels.elementary import INF, LOG_2PI, NAN, log, maximum, minimum
+from nbdist.kernels.multivariate_normal import factor_distance
+from nbdist.kernels.multivariate_skew import (
+    dot,
+    growth_of,
+    latent,
+    latent_change,
+    log_scaled_ndtr,
+    shift,
+    stretch_of,
+)
+from nbdist.kernels.random import Stream
+
+
+@kernel(simd=True)
+def whitened_alpha(alpha: Array, scale: Array, out: Array) -> None:
+    f = covariance.unpack(scale)
+    for i in range(f.d):
+        total = zero(out) + (0.0 if covariance.has_full_rank(scale) else NAN)
+        first, last = covariance.columns(f, i)
+        for j in range(first, last):
+            total = fma(f.whitener[covariance.at(f, i, j)], alpha[j], total)
+        out[i] = total
+
+
+@kernel(simd=True)
+def stretch(whitened_alpha: Array) -> Real:
+    return stretch_of(whitened_alpha)
+
+
+@kernel(simd=True)
+def growth(whitened_alpha: Array, stretch: Real) -> Real:
+    return growth_of(whitened_alpha, stretch)
+
+
+@kernel(simd=True)
+def latent_mean(tau: Real) -> Real:
+    return one_sided.mean(tau)
+
+
+@kernel(simd=True)
+def shrink(stretch: Real) -> Real:
+    return 1.0 / stretch
+
+
+@kernel(simd=True)
+def direction(whitened_alpha: Array, stretch: Real, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] = whitened_alpha[i] / stretch
+
+
+@kernel(simd=True)
+def slope(direction: Array, scale: Array, out: Array) -> None:
+    """Write the gradient of t in x."""
+    covariance.unwhiten_gradient(covariance.unpack(scale), direction, out)
+
+
+@kernel(simd=True)
+def _miss(t: Real, along: Real, tau: Real, shrink: Real) -> Real:
+    """Return the step in t from the computed mode to the true one.
+
+    It would be 0 but for rounding, which matters where `alpha` dwarfs the noise.
+    """
+    return select(t > 0.0, fma(fma(-t, shrink, tau), shrink, along), 0.0)
+
+
+@kernel(simd=True)
+def _log_weight(t: Real, square: Real, along: Real, tau: Real, shrink: Real) -> Real:
+    """Return the log-weight from ``y.y`` and ``direction.y``, for the noise y at the mode."""
+    mode, miss = maximum(t, 0.0) * shrink, _miss(t, along, tau, shrink)
+    above = mode - maximum(tau, 0.0)
+    prior = above * fma(-2.0, minimum(tau, 0.0), above)
+    return fma(-0.5, maximum(fma(-miss, miss, square), 0.0) + prior, log_scaled_ndtr(t))
+
+
+@kernel(simd=True)
+def log_weight(
+    x: Array, loc: Array, scale: Array, tau: Real, shrink: Real, direction: Array, slope: Array
+) -> Real:
+    t = fma(tau, shrink, covariance.inner(slope, x, loc))
+    f = covariance.unpack(scale)
+    square, along = covariance.shifted_sums(f, x, loc, -maximum(t, 0.0), direction)
+    value = _log_weight(t, square, along, tau, shrink)
+    return covariance.settle_nan(value, x, _limit(scale))
+
+
+@kernel(simd=True)
+def _limit(scale: Array) -> Real:
+    return like(scale, -INF if covariance.has_full_rank(scale) else NAN)
+
+
+@kernel(simd=True)
+def log_normalizer(tau: Real, scale: Array, stretch: Real) -> Real:
+    return covariance.log_gaussian_integral(scale) + log(stretch) + log_scaled_ndtr(tau)
+
+
+@kernel(simd=True)
+def logpdf(x: Array, alpha: Array, loc: Array, L: Array, tau: Real, work: Array) -> Real:
+    """Return the log-density, from the scale's Cholesky factor and 2 d items of `work`."""
+    y, w = view(work, 0, (len(x),)), view(work, len(x), (len(x),))
+    cholesky.solve_lower(L, alpha, w)
+    s, tau = stretch_of(w), like(y, tau)
+    direction(w, s, w)
+    factor_distance(x, loc, L, y)
+    t = tau / s + dot(w, y)
+    shift(y, -maximum(t, 0.0), w)
+    value = covariance.settle_nan(_log_weight(t, dot(y, y), dot(w, y), tau, 1.0 / s), x, -INF)
+    constant = 0.5 * fma(like(y, len(x)), LOG_2PI, cholesky.logdet(L))
+    return value - (constant + log(s) + log_scaled_ndtr(tau))
+
+
+@kernel(simd=True)
+def draw(stream: Stream, alpha: Array, loc: Array, scale: Array, tau: Real, out: Array) -> None:
+    covariance.draw(stream, loc, scale, 1.0, out)
+    shift(out, one_sided.draw(stream, len(out), tau), alpha)
+
+
+@kernel(simd=True)
+def _mean_noise(
+    z: Array, tau: Real, shrink: Real, direction: Array
+) -> tuple[Real, Real, Real, Real]:
+    """Turn a whitened point into the mean of its noise, which is minus the gradient in it.
+
+    Return ``direction.z``, the log-weight, and `latent` at t.
+    """
+    reach = dot(direction, z)
+    t = fma(tau, shrink, reach)
+    shift(z, -maximum(t, 0.0), direction)
+    square, along = dot(z, z), dot(direction, z)
+    hazard, mean = latent(t)
+    shift(z, -select(t > 0.0, hazard + _miss(t, along, tau, shrink), mean), direction)
+    return reach, _log_weight(t, square, along, tau, shrink), hazard, mean
+
+
+@kernel(simd=True)
+def grad_logpdf(
+    x: Array, loc: Array, scale: Array, tau: Real, shrink: Real, direction: Array, out: Array
+) -> None:
+    f = covariance.unpack(scale)
+    covariance.whiten(f, x, loc, out)
+    _mean_noise(out, tau, shrink, direction)
+    for i in range(f.d):
+        out[i] = -out[i]
+    covariance.unwhiten_gradient(f, out, out)
+
+
+@kernel(simd=True)
+def _add_tangent(
+    f: covariance.Factor, noise: Array, w: Array, lost: Real, shrink: Real, tangent: Array
+) -> None:
+    """Add the noise's second moment less I; its covariance is ``(1 - lost) w w.T``."""
+    # 1 - w[i]**2 cancels, so it is summed from shrink**2 and the other squares.
+    before, after = shrink * shrink, zero(w)
+    for i in range(f.d):
+        kept = fma(-lost, w[i], w[i])
+        for j in range(covariance.columns(f, i)[0], i):
+            tangent[covariance.at(f, i, j)] += fma(noise[i], noise[j], kept * w[j])
+        tangent[covariance.at(f, i, i)] += fma(noise[i], noise[i], -fma(lost * w[i], w[i], before))
+        before = fma(w[i], w[i], before)
+    for i in range(f.d - 1, 0, -1):
+        after = fma(w[i], w[i], after)
+        tangent[covariance.at(f, i - 1, i - 1)] -= after
+
+
+@kernel(simd=True, work=2)
+def score(
+    x: Array,
+    loc: Array,
+    scale: Array,
+    tau: Real,
+    shrink: Real,
+    growth: Real,
+    direction: Array,
+    slope: Array,
+    latent_mean: Real,
+    log_normalizer: Real,
+    d_alpha: Array,
+    d_loc: Array,
+    d_scale: Array,
+    work: Array,
+) -> tuple[Real, Real]:
+    # Each gradient is that of the joint density of x and U, averaged over U given x.
+    f = covariance.unpack(scale)
+    noise, pull = view(work, 0, (f.d,)), view(work, f.d, (f.d,))
+    covariance.whiten(f, x, loc, noise)
+    reach, value, hazard, mean = _mean_noise(noise, tau, shrink, direction)
+    lost = hazard * mean
+    _add_tangent(f, noise, direction, lost, shrink, d_scale)
+    covariance.unwhiten_gradient(f, noise, pull)
+    for i in range(f.d):
+        d_loc[i] += pull[i]
+        d_alpha[i] += shrink * fma(mean, pull[i], (lost - 1.0) * slope[i])
+    change = latent_change(reach, tau, shrink, growth)[1]
+    value = covariance.settle_nan(value, x, _limit(scale))
+    return value - log_normalizer, shrink * fma(-growth, latent_mean, change)

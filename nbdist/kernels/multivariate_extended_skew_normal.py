@@ -1,0 +1,214 @@
+"""The multivariate extended skew normal, in the Cholesky form.
+
+With ``z = L^-1 (x - loc)`` and ``t = alpha.z + tau stretch``, the weight is
+``exp((min(tau, 0)**2 - z.z) / 2) Phi(t)``. A negative tau moves the mass to
+``z = -recoil alpha``, so points are measured from there: ``y = z + recoil alpha``.
+"""
+
+from nbdist._jit import Array, Real, fma, kernel, like, select, view, zero
+from nbdist.kernels import cholesky, covariance, one_sided, random
+from nbdist.kernels.elementary import INF, LOG_2PI, NAN, hypot, maximum, minimum
+from nbdist.kernels.multivariate_normal import factor_distance
+from nbdist.kernels.multivariate_skew import (
+    dot,
+    growth_of,
+    latent,
+    latent_change,
+    log_scaled_ndtr,
+    shift,
+    stretch_of,
+)
+from nbdist.kernels.random import Stream
+from nbdist.kernels.skew import UNRESTRICTED
+
+
+@kernel(simd=True)
+def stretch(alpha: Array) -> Real:
+    return stretch_of(alpha)
+
+
+@kernel(simd=True)
+def growth(alpha: Array, stretch: Real) -> Real:
+    return growth_of(alpha, stretch)
+
+
+@kernel(simd=True)
+def recoil(tau: Real, stretch: Real) -> Real:
+    return minimum(tau, 0.0) / stretch
+
+
+@kernel(simd=True)
+def offset(tau: Real, stretch: Real) -> Real:
+    """Return t at y = 0."""
+    return select(tau > 0.0, tau * stretch, tau / stretch)
+
+
+@kernel(simd=True)
+def _log_weight(square: Real, along: Real, offset: Real) -> Real:
+    """Return the log-weight from ``y.y`` and ``alpha.y``."""
+    t, below = along + offset, along + maximum(offset, 0.0)
+    rest = select(t < 0.0, below * below, select(offset < 0.0, -offset * (t + along), 0.0))
+    return fma(-0.5, square + rest, log_scaled_ndtr(t))
+
+
+@kernel(simd=True)
+def log_weight(
+    x: Array, alpha: Array, loc: Array, scale: Array, recoil: Real, offset: Real
+) -> Real:
+    square, along = covariance.shifted_sums(covariance.unpack(scale), x, loc, recoil, alpha)
+    return covariance.settle_nan(_log_weight(square, along, offset), x, -INF)
+
+
+@kernel(simd=True)
+def log_normalizer(tau: Real, scale: Array) -> Real:
+    return covariance.log_gaussian_integral(scale) + log_scaled_ndtr(tau)
+
+
+@kernel(simd=True)
+def logpdf(x: Array, alpha: Array, loc: Array, L: Array, tau: Real, work: Array) -> Real:
+    """Return the log-density, from the scale's Cholesky factor and d items of `work`."""
+    y, s = view(work, 0, (len(x),)), stretch_of(alpha)
+    tau = like(y, tau)
+    factor_distance(x, loc, L, y)
+    shift(y, recoil(tau, s), alpha)
+    value = covariance.settle_nan(_log_weight(dot(y, y), dot(alpha, y), offset(tau, s)), x, -INF)
+    return value - 0.5 * fma(like(y, len(x)), LOG_2PI, cholesky.logdet(L)) - log_scaled_ndtr(tau)
+
+
+@kernel(simd=True)
+def draw(
+    stream: Stream, alpha: Array, loc: Array, scale: Array, tau: Real, stretch: Real, out: Array
+) -> None:
+    f = covariance.unpack(scale)
+    for i in range(f.d):
+        out[i] = random.normal(stream, i)
+    # Along alpha, shrink the normal vector by `stretch` and add U - tau.
+    bound = minimum(tau, UNRESTRICTED)
+    excess = one_sided.draw(stream, f.d, bound) - bound
+    shift(out, (excess - dot(alpha, out) / (1.0 + stretch)) / stretch, alpha)
+    for i in range(f.d - 1, -1, -1):
+        total = zero(out)
+        first, last = covariance.columns(f, i)
+        for j in range(first, last):
+            total = fma(f.root[covariance.at(f, i, j)], out[j], total)
+        out[i] = loc[i] + total
+
+
+@kernel(simd=True)
+def _pull(along: Real, recoil: Real, offset: Real) -> tuple[Real, Real]:
+    """Return the hazard at t, and the c for which the gradient in z is ``c alpha - y``."""
+    t = along + offset
+    hazard, mean = latent(t)
+    return hazard, select((t < 0.0) & (offset < 0.0), mean - along, hazard + recoil)
+
+
+@kernel(simd=True)
+def grad_logpdf(
+    x: Array, alpha: Array, loc: Array, scale: Array, recoil: Real, offset: Real, out: Array
+) -> None:
+    f = covariance.unpack(scale)
+    covariance.whiten(f, x, loc, out)
+    shift(out, recoil, alpha)
+    pull = _pull(dot(alpha, out), recoil, offset)[1]
+    for i in range(f.d):
+        out[i] = fma(pull, alpha[i], -out[i])
+    covariance.unwhiten_gradient(f, out, out)
+
+
+@kernel(simd=True)
+def add_score(
+    x: Array,
+    alpha: Array,
+    loc: Array,
+    scale: Array,
+    lean: Real,
+    offset: Real,
+    d_alpha: Array,
+    d_loc: Array,
+    d_scale: Array,
+    work: Array,
+) -> tuple[Real, Real, Real]:
+    """Add to the gradients in the arrays, for ``lean = tau / stretch``.
+
+    Return the log-weight, ``alpha.y`` and the hazard at t.
+    """
+    f, recoil = covariance.unpack(scale), minimum(lean, 0.0)
+    z, g = view(work, 0, (f.d,)), view(work, f.d, (f.d,))
+    covariance.whiten(f, x, loc, z)
+    for i in range(f.d):
+        g[i] = fma(recoil, alpha[i], z[i])
+    along = dot(alpha, g)
+    value = covariance.settle_nan(_log_weight(dot(g, g), along, offset), x, -INF)
+    hazard, pull = _pull(along, recoil, offset)
+    for i in range(f.d):
+        d_alpha[i] += hazard * fma(lean, alpha[i], z[i])
+        g[i] = fma(pull, alpha[i], -g[i])
+    covariance.add_score(f, g, z, d_loc, d_scale)
+    return value, along, hazard
+
+
+@kernel(simd=True, work=2)
+def score(
+    x: Array,
+    alpha: Array,
+    loc: Array,
+    scale: Array,
+    tau: Real,
+    stretch: Real,
+    growth: Real,
+    offset: Real,
+    log_normalizer: Real,
+    d_alpha: Array,
+    d_loc: Array,
+    d_scale: Array,
+    work: Array,
+) -> tuple[Real, Real]:
+    value, along, hazard = add_score(
+        x, alpha, loc, scale, tau / stretch, offset, d_alpha, d_loc, d_scale, work
+    )
+    shrink = 1.0 / stretch
+    reach = fma(maximum(tau, 0.0), growth * (1.0 + shrink), along)
+    change = latent_change(reach, tau, shrink, growth)[0]
+    return value - log_normalizer, fma(growth, hazard, change)
+
+
+@kernel
+def slope(alpha: Array, scale: Array, out: Array) -> None:
+    """Write the gradient of t in x."""
+    covariance.unwhiten_gradient(covariance.unpack(scale), alpha, out)
+
+
+@kernel
+def from_azzalini(alpha: Array, Omega: Array, out: Array) -> None:
+    """Turn Azzalini's `alpha` into this form's, ``L.T (alpha / sd)``; NaN without full rank."""
+    f = covariance.unpack(Omega)
+    for i in range(f.d):
+        out[i] = 0.0 if covariance.has_full_rank(Omega) else NAN
+    for i in range(f.d):
+        first, last = covariance.columns(f, i)
+        deviation = zero(Omega)
+        for j in range(first, last):
+            deviation = hypot(f.root[covariance.at(f, i, j)], deviation)
+        for j in range(first, last):
+            out[j] = fma(f.root[covariance.at(f, i, j)] / deviation, alpha[i], out[j])
+
+
+@kernel
+def to_mesn(alpha: Array, scale: Array, loading: Array, root: Array) -> None:
+    """Write ``loading = L alpha / stretch``, and the Cholesky factor of what it leaves.
+
+    ``scale - loading loading.T`` cancels. Instead rotations, from the last column on, turn
+    ``(alpha, 1)`` to its last axis and ``[L, 0]`` to ``[root, loading]``.
+    """
+    f = covariance.unpack(scale)
+    length = zero(root) + 1.0
+    for i in range(f.d):
+        loading[i] = 0.0
+    for k in range(f.d - 1, -1, -1):
+        longer = hypot(alpha[k], length)
+        cos, sin, length = length / longer, alpha[k] / longer, longer
+        first, last = covariance.rows(f, k)
+        for i in range(f.d):
+            entry = f.root[covariance.at(f, i, k)] if first <= i < last else 0.0
+            root[i, k] = fma(cos, entry, -sin * loading[i]) if i >= k else 0.0
+            loading[i] = fma(cos, loading[i], sin * entry)
