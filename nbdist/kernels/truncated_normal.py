@@ -1,0 +1,163 @@
+"""The normal distribution restricted to [lower, upper].
+
+Its weight is the normal density divided by that at the mode, ``clip(loc, lower, upper)``, so
+that neither the weight nor its integral vanishes however far out the interval lies.
+"""
+
+from nbdist._jit import Mask, Real, any_lane, by_precision, kernel, like, select
+from nbdist.kernels import interval, truncated_quantile
+from nbdist.kernels.elementary import INF, NAN, TINY, exp, log, log1p, maximum, minimum
+from nbdist.kernels.interval import clip
+from nbdist.kernels.interval import mass as mass
+from nbdist.kernels.truncated_draw import draw as draw
+from nbdist.kernels.truncated_moments import moments
+
+
+@kernel(simd=True)
+def ordered(lower: Real, upper: Real) -> Mask:
+    return lower < upper
+
+
+@kernel(simd=True)
+def log_weight(x: Real, loc: Real, scale: Real, lower: Real, upper: Real) -> Real:
+    value = -interval.drop(x, loc, scale, clip(loc, lower, upper))
+    return select((x < lower) | (x > upper), -INF, value)
+
+
+@kernel(simd=True)
+def log_normalizer(scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
+    return interval.log_product(interval.unit(scale, lower, upper), mass)
+
+
+@kernel(simd=True)
+def logpdf(x: Real, loc: Real, scale: Real, lower: Real, upper: Real) -> Real:
+    """Return the log-density."""
+    constant = log_normalizer(scale, lower, upper, mass(loc, scale, lower, upper))
+    return log_weight(x, loc, scale, lower, upper) - constant
+
+
+@kernel(simd=True, inline=False)
+def _smaller_tail(
+    x: Real, loc: Real, scale: Real, lower: Real, upper: Real, mass: Real
+) -> tuple[Mask, Real, Real]:
+    """Return whether the tail below `x` is the smaller, roughly, then `fall` and `factor`.
+
+    That tail's probability is ``exp(-fall) * factor``.
+    """
+    x, mode = clip(x, lower, upper), clip(loc, lower, upper)
+    # The middle of the interval's part within `reach` of the mode is close to the median.
+    reach = scale * (1.4 / (1.0 + abs(mode - loc) / scale))
+    middle = 0.5 * minimum(upper - mode, reach) - 0.5 * minimum(mode - lower, reach)
+    below = (x - mode <= middle) & (x < upper)
+    start, stop = select(below, lower, x), select(below, x, upper)
+    fall = interval.drop(clip(loc, start, stop), loc, scale, mode)
+    length, unit = interval.unit(scale, start, stop), interval.unit(scale, lower, upper)
+    tiny, share = by_precision(x, TINY), length / unit
+    ratio = interval.mass(loc, scale, start, stop) / maximum(mass, tiny)
+    factor, subnormal = share * ratio, (share < tiny) & (start < stop)
+    if any_lane(subnormal):
+        fall = select(subnormal, fall + (log(unit) - log(length)) - log(ratio), fall)
+        factor = select(subnormal, 1.0, factor)
+    return below, select(start == stop, INF, fall), select(start == stop, 1.0, factor)
+
+
+@kernel(simd=True)
+def cdf(x: Real, loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
+    below, fall, factor = _smaller_tail(x, loc, scale, lower, upper, mass)
+    tail = minimum(exp(-fall) * factor, 1.0)
+    return select(below, tail, 1.0 - tail)
+
+
+@kernel(simd=True)
+def sf(x: Real, loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
+    return cdf(-x, -loc, scale, -upper, -lower, mass)
+
+
+@kernel(simd=True)
+def logcdf(x: Real, loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
+    below, fall, factor = _smaller_tail(x, loc, scale, lower, upper, mass)
+    return select(below, log(factor) - fall, log1p(-minimum(exp(-fall) * factor, 1.0)))
+
+
+@kernel(simd=True)
+def logsf(x: Real, loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
+    return logcdf(-x, -loc, scale, -upper, -lower, mass)
+
+
+@kernel(simd=True)
+def _quantile(
+    p: Real, side: Real, loc: Real, scale: Real, lower: Real, upper: Real, mass: Real
+) -> Real:
+    """Return the quantile with `p` below it if `side` is 1, and above it if -1."""
+    tail, own = minimum(p, 1.0 - p), select(p > 0.5, -side, side)
+    x = truncated_quantile.quantile(tail, own, loc, scale, lower, upper, mass)
+    return select((p >= 0.0) & (p <= 1.0), x, NAN)
+
+
+@kernel(simd=True)
+def ppf(p: Real, loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
+    return _quantile(p, like(p, 1.0), loc, scale, lower, upper, mass)
+
+
+@kernel(simd=True)
+def isf(p: Real, loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
+    return _quantile(p, like(p, -1.0), loc, scale, lower, upper, mass)
+
+
+@kernel(simd=True)
+def grad_logpdf(x: Real, loc: Real, scale: Real, lower: Real, upper: Real) -> Real:
+    return select((x < lower) | (x > upper), NAN, (loc - x) / scale / scale)
+
+
+@kernel(simd=True)
+def shift(loc: Real, scale: Real, lower: Real, upper: Real) -> Real:
+    """Return the mean less the mode."""
+    return interval.expectations(loc, scale, lower, upper)[0]
+
+
+@kernel(simd=True)
+def mean_drop(loc: Real, scale: Real, lower: Real, upper: Real) -> Real:
+    """Return the mean of ``-log_weight``."""
+    return interval.expectations(loc, scale, lower, upper)[1]
+
+
+@kernel(simd=True)
+def score(
+    x: Real,
+    loc: Real,
+    scale: Real,
+    lower: Real,
+    upper: Real,
+    log_normalizer: Real,
+    shift: Real,
+    mean_drop: Real,
+) -> tuple[Real, Real, Real, Real, Real]:
+    # In an exponential family, the score is a statistic less its mean.
+    mode, weight = clip(loc, lower, upper), log_weight(x, loc, scale, lower, upper)
+    return (
+        weight - log_normalizer,
+        ((x - mode) - shift) / scale / scale,
+        -2.0 * (weight + mean_drop) / scale,
+        exp(-interval.drop(lower, loc, scale, mode) - log_normalizer),
+        -exp(-interval.drop(upper, loc, scale, mode) - log_normalizer),
+    )
+
+
+@kernel
+def mean(loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
+    return moments(loc, scale, lower, upper, mass)[0]
+
+
+@kernel
+def std(loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
+    return moments(loc, scale, lower, upper, mass)[1]
+
+
+@kernel
+def skewness(loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
+    return moments(loc, scale, lower, upper, mass)[2]
+
+
+@kernel
+def excess_kurtosis(loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
+    return moments(loc, scale, lower, upper, mass)[3]
