@@ -19,14 +19,27 @@ def spread(alpha: Real) -> Real:
 
 
 @kernel(simd=True)
-def _place(x: Real, loc: Real, scale: Real, shape: Shape) -> tuple[Real, Real]:
-    """Return z and ``y = z + delta tau``."""
+def _shifted(z: Real, shape: Shape) -> Real:
+    """Return ``z + delta tau``."""
     delta, spread, tau = shape
-    z = skew.finite((x - loc) / scale)
     # Near 1, the rounding of delta would move the wall; 1 - |delta| is known better.
     signed = select(delta > 0.0, tau, -tau)
-    steep = fma(-signed, spread * spread / (1.0 + abs(delta)), z + signed)
-    return z, select(abs(delta) > 0.75, steep, fma(delta, tau, z))
+    shortfall = spread * spread / (1.0 + abs(delta))
+    return select(abs(delta) > 0.75, fma(-signed, shortfall, z + signed), fma(delta, tau, z))
+
+
+@kernel(simd=True)
+def _place(x: Real, loc: Real, scale: Real, shape: Shape) -> tuple[Real, Real]:
+    """Return z and y."""
+    z = skew.finite((x - loc) / scale)
+    return z, _shifted(z, shape)
+
+
+@kernel(simd=True)
+def _quantile(p: Real, shape: Shape, above: bool) -> Real:
+    z, y = skew.quantile(p, shape, above)
+    # The smaller of the two has gathered less rounding, and by the wall each ulp counts.
+    return select(abs(y) < 0.5 * abs(z), -_shifted(-y, shape), z)
 
 
 @kernel(simd=True)
@@ -84,12 +97,12 @@ def logsf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real)
 
 @kernel(simd=True)
 def ppf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    return fma(scale, skew.quantile(p, skew.law(delta, spread, tau), False)[0], loc)
+    return fma(scale, _quantile(p, skew.law(delta, spread, tau), False), loc)
 
 
 @kernel(simd=True)
 def isf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    return fma(scale, skew.quantile(p, skew.law(delta, spread, tau), True)[0], loc)
+    return fma(scale, _quantile(p, skew.law(delta, spread, tau), True), loc)
 
 
 @kernel(simd=True)

@@ -17,9 +17,10 @@ SQRT_2PI = 2.5066282746310007
 HUGE = (2.0**62, 2.0**510)  # a sum of squares of such numbers is finite
 
 _LONG = legendre.rules(10, 20)
+_EDGE = legendre.rules(12, 24)
 _SHORT = legendre.rules(4, 6)
 _NEAR = (6.0, 7.5)  # up to this distance of the vertex, _LONG resolves a fan in its angle
-_CUTOFF = (17.0, 35.0)  # exp(-_CUTOFF) is lost in rounding
+_CUTOFF = (17.0, 36.0)  # exp(-_CUTOFF) is lost in rounding
 _GONE = 50.0  # Phi(-_GONE) is 0
 _THIN = 0.125  # a difference that keeps less than this is integrated instead
 
@@ -70,12 +71,12 @@ def _half_tangent(h: Real, b: Real) -> Real:
 @kernel(simd=True, inline=False)
 def _fan(h: Real, b: Real, half_tangent: Real) -> Real:
     """Return the mass of ``x > h, y > b x / h`` over ``phi(h) phi(b)``, for h, b >= 0."""
-    rule = by_precision(h, _LONG)
     radius = sqrt(fma(h, h, b * b))
     far = radius > by_precision(h, _NEAR)
     value = zero(h, b)
     if any_lane(~far):
         # Sum the rays, in the tangent of half their angle. The integrand is even in it.
+        rule = by_precision(h, _LONG)
         for i in range(len(rule) // 2):
             t = half_tangent * rule[i, 0]
             secant = fma(t, t, 1.0)
@@ -83,7 +84,7 @@ def _fan(h: Real, b: Real, half_tangent: Real) -> Real:
         value *= 2.0 * half_tangent
     if any_lane(far):
         # Owen's integral along the edge. Its poles are as far away as the origin is.
-        cutoff = by_precision(h, _CUTOFF)
+        rule, cutoff = by_precision(h, _EDGE), by_precision(h, _CUTOFF)
         half_length = cutoff / (b + sqrt(fma(b, b, 2.0 * cutoff)))
         total = zero(h, b)
         for i in range(len(rule)):
