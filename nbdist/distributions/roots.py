@@ -39,7 +39,7 @@ def _signs(upper: Floats) -> Floats:
 
 def _lower(rows: Floats) -> Floats:
     """Return the Cholesky factor of ``rows @ rows.T``, for independent rows."""
-    upper = np.linalg.qr(rows.mT, mode="r")
+    upper: Any = np.linalg.qr(rows.mT, mode="r")
     return upper.mT * _signs(upper) + 0.0
 
 
@@ -66,7 +66,7 @@ def _decompose(rows: Floats, sizes: Floats, noise: float) -> tuple[Floats, Float
 
 
 def _require_spread(deviations: Floats) -> None:
-    if np.any(fixed := ~deviations.any(-1)):
+    if np.any(fixed := np.count_nonzero(deviations, axis=-1) == 0):
         where = arrays.first_index(fixed)[1]
         raise ValueError(f"the result{where} has no variance at all: it is a single point")
 

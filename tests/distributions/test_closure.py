@@ -31,6 +31,10 @@ def make(cls, scale=SCALE, loc=LOC, alpha=ALPHA, tau=-1.3):
     return cls(*first, loc, scale, *[tau] * (cls in (Extended, MESN)))
 
 
+def rank(dist):
+    return dist._values[dist._matrix].rank
+
+
 @pytest.fixture(params=[Normal, T, Plain, Extended, MESN], ids=lambda cls: cls.__name__)
 def cls(request):
     return request.param
@@ -166,7 +170,7 @@ def test_dependent_rows_give_a_singular_matrix_or_an_error(cls, rng):
     if cls in (Normal, T):
         for matrix in A, np.float32(A):
             image = make(cls).affine(matrix)
-            assert Covariance(image._values[image._matrix].matrix).rank == 2
+            assert rank(image) == 2
             assert np.isfinite(image.logpdf(make(cls).rvs(99, rng=0) @ matrix.T)).all()
     else:
         with pytest.raises(ValueError, match="rows of A depend on each other"):
@@ -187,10 +191,6 @@ def test_a_singular_mesn(rng):
         )
 
 
-def rank(dist):
-    return dist._values[dist._matrix].rank
-
-
 @settings(max_examples=40)
 @given(SEEDS, st.sampled_from([Normal, T]), st.sampled_from([np.float32, np.float64]))
 def test_units_and_rounding_change_no_rank(seed, cls, dtype):
@@ -206,7 +206,7 @@ def test_units_and_rounding_change_no_rank(seed, cls, dtype):
 
     # The redundant coordinates add nothing, and are fixed by the others.
     few, many = dist.conditional([0, 1], x[:, :2]), dist.conditional(range(4), x[:, :4])
-    assert np.all([rank(few) == 2, rank(many) == 2] if cls is T else rank(few) == rank(many) == 2)
+    assert_array_equal([rank(few), rank(many)], 2)
     assert_array_equal(few.var[:, :2], 0)
     assert_allclose(few.mean / units[2:], np.c_[x[:, 2:4], many.mean] / units[2:], atol=tolerance)
     assert_allclose(few.var[:, 2:], many.var, rtol=tolerance)
