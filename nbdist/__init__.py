@@ -21,6 +21,7 @@ from nbdist._jit import kernel
 from nbdist.distributions.multivariate_normal import MultivariateNormal
 from nbdist.distributions.multivariate_t import MultivariateT
 from nbdist.distributions.normal import Normal
+from nbdist.distributions.truncated_normal import TruncatedNormal
 
 __version__ = "0.1.0"
 
@@ -38,6 +39,7 @@ __all__ = [
     "MultivariateT",
     "Normal",
     "Parameter",
+    "TruncatedNormal",
     "UnivariateDistribution",
     "kernel",
     "linalg",

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from nbdist._engine import arrays
 from nbdist._engine.elementwise import compiles_to, evaluate
-from nbdist.kernels import gamma, gaussian
+from nbdist.kernels import gamma, gaussian, interval
 
 __all__ = [
     "erfcx",
     "inverse_mills",
     "log_ndtr",
+    "log_ndtr_diff",
     "multidigamma",
     "multigammaln",
     "ndtr",
@@ -43,6 +44,18 @@ def log_ndtr(x: ArrayLike, out: Out = None) -> Any:
     array([-8.04608442e+02, -7.61985302e-24])
     """
     return evaluate(gaussian.log_ndtr, out, x=x)
+
+
+@compiles_to(interval.log_ndtr_diff)
+def log_ndtr_diff(a: ArrayLike, b: ArrayLike, out: Out = None) -> Any:
+    """Return log(Phi(b) - Phi(a)): -inf if ``a == b``, and NaN if ``a > b``.
+
+    Examples
+    --------
+    >>> nbdist.special.log_ndtr_diff([0.0, 40.0, -10.0], [1e-19, 41.0, 10.0])
+    array([-4.46680553e+01, -8.04608442e+02, -1.52397060e-23])
+    """
+    return evaluate(interval.log_ndtr_diff, out, a=a, b=b)
 
 
 @compiles_to(gaussian.ndtri)

@@ -55,7 +55,7 @@ ROWS_ALL = [
     Row("StudentT", {"df": DF, "loc": LOC, "scale": SCALE}),
     Row(
         "TruncatedNormal",
-        {"loc": LOC, "scale": SCALE, "lower": (-1.0, -0.5, 9.0), "upper": (4.0, 6.0, np.nan)},
+        {"loc": LOC, "scale": SCALE, "lower": (-1.0, -1.5, 9.0), "upper": (4.0, 6.0, np.nan)},
         lambda loc, scale, a, b: nbdist.TruncatedNormal(loc, upper=b, scale=scale, lower=a),
     ),
     Row("SkewNormal", {"alpha": ALPHA, "loc": LOC, "scale": SCALE}),
