@@ -103,7 +103,8 @@ def grad_logpdf(x: Real, df: Real, loc: Real, scale: Real) -> Real:
     z, w = _standardize(x, df, loc, scale)
     far = w == INF
     damped = z / (1.0 + w)
-    return select(far, df + 1.0, damped + damped / df) / select(far, loc - x, -scale)
+    near = select(df == INF, z, damped + damped / df)
+    return select(far, df + 1.0, near) / select(far, loc - x, -scale)
 
 
 @kernel

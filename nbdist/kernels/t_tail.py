@@ -23,9 +23,8 @@ def _expansion(count: int) -> list[float]:
     base = [Fraction((-1) ** k, math.factorial(k + 1)) for k in range(count)]
     power = [Fraction(1)]
     for k in range(1, count):
-        power.append(
-            sum((Fraction(j, 2 * k) - 1) * base[j] * power[k - j] for j in range(1, k + 1))
-        )
+        terms = [(Fraction(j, 2 * k) - 1) * base[j] * power[k - j] for j in range(1, k + 1)]
+        power.append(sum(terms, Fraction()))
     return [float(term) for term in power]
 
 
