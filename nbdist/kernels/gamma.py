@@ -42,15 +42,29 @@ def log_gamma_ratio(a: Real, b: Real) -> Real:
 
 
 @kernel(inline=False)
-def digamma(a: Real) -> Real:
-    """Return the derivative of ``lgamma``, for a > 0."""
+def _split_digamma(a: Real) -> tuple[Real, Real]:
+    """Return a large b and a positive `rest` with ``psi(a) = log(b) - rest``."""
     shift = like(a, 0.0)
     for _ in range(10):
         if a < _LARGE:
             shift += 1.0 / a
             a += 1.0
     square = 1.0 / (a * a)
-    return log(a) - (0.5 / a + square * polyval(square, _DIGAMMA)) - shift
+    return a, (0.5 / a + square * polyval(square, _DIGAMMA)) + shift
+
+
+@kernel(inline=False)
+def digamma(a: Real) -> Real:
+    """Return the derivative of ``lgamma``, for a > 0."""
+    large, rest = _split_digamma(a)
+    return log(large) - rest
+
+
+@kernel(inline=False)
+def digamma_error(a: Real) -> Real:
+    """Return ``log(a) - psi(a)``, which tends to 0."""
+    large, rest = _split_digamma(a)
+    return rest - log(large / a)
 
 
 @kernel(inline=False)
