@@ -21,6 +21,8 @@ from nbdist._jit import kernel
 from nbdist.distributions.multivariate_normal import MultivariateNormal
 from nbdist.distributions.multivariate_t import MultivariateT
 from nbdist.distributions.normal import Normal
+from nbdist.distributions.student_t import StudentT
+from nbdist.distributions.wishart import Wishart, InverseWishart
 
 __version__ = "0.1.0"
 
