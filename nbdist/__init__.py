@@ -21,6 +21,7 @@ from nbdist._jit import kernel
 from nbdist.distributions.multivariate_normal import MultivariateNormal
 from nbdist.distributions.multivariate_t import MultivariateT
 from nbdist.distributions.normal import Normal
+from nbdist.distributions.skew_normal import UESN, ExtendedSkewNormal, SkewNormal
 
 __version__ = "0.1.0"
 
