@@ -1,0 +1,64 @@
+"""The matrix normal. Its weight is ``exp(-|W|**2 / 2)``, for the whitened point W."""
+
+from nbdist._jit import Array, Real, any_lane, kernel, select, view
+from nbdist.kernels import kronecker
+from nbdist.kernels.elementary import INF, isnan
+from nbdist.kernels.random import Stream
+
+
+@kernel(simd=True)
+def logpdf(x: Array, mean: Array, L_row: Array, L_col: Array, work: Array) -> Real:
+    """Return the log-density, from the covariances' Cholesky factors and n p items of `work`."""
+    return log_weight(x, mean, L_row, L_col, work) - log_normalizer(L_row, L_col)
+
+
+@kernel(simd=True, work=1)
+def log_weight(x: Array, mean: Array, rowcov: Array, colcov: Array, work: Array) -> Real:
+    # Keeping the half-whitened point is what makes this cost n p (n + p), and not (n p)**2.
+    q = kronecker.whiten(x, mean, rowcov, colcov, view(work, 0, x.shape))
+    if any_lane(isnan(q)):
+        q = select(isnan(q) & ~kronecker.has_nan(x), INF, q)
+    return -0.5 * q
+
+
+@kernel(simd=True)
+def log_normalizer(rowcov: Array, colcov: Array) -> Real:
+    return kronecker.log_gaussian_integral(rowcov, colcov)
+
+
+@kernel(simd=True)
+def draw(stream: Stream, mean: Array, rowcov: Array, colcov: Array, out: Array) -> None:
+    kronecker.draw_white(stream, out)
+    kronecker.colorize(rowcov, colcov, out)
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] += mean[i, j]
+
+
+@kernel(simd=True)
+def grad_logpdf(x: Array, mean: Array, rowcov: Array, colcov: Array, out: Array) -> None:
+    kronecker.whiten(mean, x, rowcov, colcov, out)
+    kronecker.unwhiten_gradient(rowcov, colcov, out)
+
+
+@kernel(simd=True, work=1)
+def score(
+    x: Array,
+    mean: Array,
+    rowcov: Array,
+    colcov: Array,
+    log_normalizer: Real,
+    d_mean: Array,
+    d_rowcov: Array,
+    d_colcov: Array,
+    work: Array,
+) -> Real:
+    value = log_weight(x, mean, rowcov, colcov, work)
+    (n, p), W = x.shape, view(work, 0, x.shape)
+    kronecker.add_tangent(rowcov, 1.0, W, p, d_rowcov)
+    kronecker.add_tangent(colcov, 1.0, W.T, n, d_colcov)
+    kronecker.unwhiten_gradient(rowcov, colcov, W)
+    for i in range(n):
+        for j in range(p):
+            d_mean[i, j] += W[i, j]
+    return value - log_normalizer

@@ -1,0 +1,203 @@
+"""The matrix t. Its weight is ``det(I + W'W)**(-(df + n + p - 1) / 2)``, W the whitened point.
+
+The transpose of a matrix t is one too, so every kernel turns a wide point on its side and
+works on an n x m matrix with n >= m. `left` and `right` are its scale matrices.
+"""
+
+from nbdist._jit import (
+    Array,
+    Mask,
+    Real,
+    any_lane,
+    by_precision,
+    fma,
+    kernel,
+    like,
+    select,
+    sqrt,
+    view,
+    zero,
+)
+from nbdist._jit.compiler import Result
+from nbdist.kernels import cholesky, covariance, graded, kronecker, random, stacked
+from nbdist.kernels.elementary import INF, NAN, exp, log, maximum, minimum
+from nbdist.kernels.multivariate_t import log_spread, log_spread_slope, stretch
+from nbdist.kernels.random import Stream
+
+_NEAR = (2.0**10, 2.0**20)
+"""The largest ``|W|**2`` for plain whitening, which leaves an error of ``eps |W|`` in W."""
+_GRADIENT = graded.WORK + 3  # the work of `_gradient`
+
+
+@kernel
+def logpdf(x: Array, df: Real, loc: Array, L_row: Array, L_col: Array, work: Array) -> Real:
+    """Return the log-density, from the scales' Cholesky factors and 10 n p items of `work`."""
+    df = like(work, df)
+    return log_weight(x, df, loc, L_row, L_col, work) - log_normalizer(df, L_row, L_col)
+
+
+@kernel(simd=True)
+def _tall(matrix: Array) -> Array:
+    return Result(matrix.T if matrix.shape[0] < matrix.shape[1] else matrix)
+
+
+@kernel(simd=True)
+def _sides(x: Array, row: Array, column: Array) -> tuple[Array, Array]:
+    """Order what belongs to the rows and the columns of `x` as for `_tall`."""
+    wide = x.shape[0] < x.shape[1]
+    return (column if wide else row), (row if wide else column)
+
+
+@kernel(simd=True)
+def _power(x: Array, df: Real) -> Real:
+    return df + like(df, x.shape[0] + x.shape[1] - 1)
+
+
+@kernel(simd=True)
+def _logdet(x: Array, loc: Array, left: Array, right: Array, work: Array) -> tuple[Real, ...]:
+    """Factor a tall point. Return ``log det(I + W'W)``, where it is far, and `graded`'s shift."""
+    s = stacked.carve(work, x.shape[0], x.shape[1])
+    far = ~(kronecker.whiten(x, loc, left, right, s.V) <= by_precision(work, _NEAR))
+    shift = zero(work)
+    for j in range(len(s.levels)):
+        s.levels[j] = 0.0
+    if any_lane(far):
+        shift = graded.whiten(x, loc, left, right, far, work)
+    logdet = stacked.factorize(s)
+    if any_lane(far):
+        limit = select(kronecker.has_nan(x), NAN, like(logdet, INF))
+        logdet = select(
+            far, select(cholesky.is_finite(x), stacked.leveled_logdet(s), limit), logdet
+        )
+    return logdet, far, shift
+
+
+@kernel(simd=True, work=graded.WORK)
+def log_weight(
+    x: Array, df: Real, loc: Array, rowscale: Array, colscale: Array, work: Array
+) -> Real:
+    left, right = _sides(x, rowscale, colscale)
+    return -0.5 * _power(x, df) * _logdet(_tall(x), _tall(loc), left, right, work)[0]
+
+
+@kernel
+def log_normalizer(df: Real, rowscale: Array, colscale: Array) -> Real:
+    # Given those before it, column j is a multivariate t with df + j degrees of freedom.
+    n, p = kronecker.size(rowscale), kronecker.size(colscale)
+    total, d = kronecker.log_gaussian_integral(rowscale, colscale), like(df, maximum(n, p))
+    for j in range(int(minimum(n, p))):
+        total += log_spread(df + j, d) - 0.5 * d * log(df + j)
+    return total
+
+
+@kernel
+def normalizer_slope(df: Real, rowscale: Array, colscale: Array) -> Real:
+    n, p = kronecker.size(rowscale), kronecker.size(colscale)
+    total, d = zero(df), like(df, maximum(n, p))
+    for j in range(int(minimum(n, p))):
+        total += log_spread_slope(df + j, d) - 0.5 * d / (df + j)
+    return total
+
+
+@kernel(simd=True)
+def draw(
+    stream: Stream, df: Real, loc: Array, rowscale: Array, colscale: Array, out: Array
+) -> None:
+    """Write ``loc + chol(S) Z T^-1 chol(O)'``, where T is Bartlett's factor of a Wishart.
+
+    Only T's last pivot has as few as `df` degrees of freedom, and its inverse can overflow.
+    What that has beyond 1, ``surplus**2``, is applied last, so that infinities never meet.
+    """
+    Y = _tall(out)
+    n, m = Y.shape
+    kronecker.draw_white(stream, Y)
+    root = exp(-0.25 * random.log_unit_gamma(0.5 * df, stream, (n + m) * m - 1)) / sqrt(sqrt(df))
+    surplus, kept = maximum(root, 1.0), minimum(root, 1.0)
+    for i in range(n):
+        Y[i, m - 1] *= kept * kept
+    for j in range(m - 2, -1, -1):
+        freedom = df + like(df, m - 1 - j)
+        inverse = stretch(stream, freedom, (n + j) * m + j) / sqrt(freedom)
+        shrunk = inverse / surplus / surplus
+        for i in range(n):
+            Y[i, j] *= shrunk
+        for k in range(j + 1, m):
+            stacked.subtract(Y, inverse * random.normal(stream, (n + k) * m + j), k, j)
+    kronecker.colorize(rowscale, colscale, out)
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            y = out[i, j]
+            out[i, j] = select(y == 0.0, loc[i, j], fma(y * surplus, surplus, loc[i, j]))
+
+
+@kernel(simd=True)
+def _scratch(work: Array, n: int, m: int) -> tuple[Array, Array, Array]:
+    """Return two m x m matrices and a vector, from the work that `graded` leaves alone."""
+    start = graded.WORK * n * m
+    first, second = view(work, start, (m, m)), view(work, start + m * m, (m, m))
+    return first, second, view(work, start + 2 * m * m, (m,))
+
+
+@kernel(simd=True)
+def _gradient(left: Array, right: Array, far: Mask, shift: Real, G: Array, work: Array) -> None:
+    """After `_logdet`, write half its gradient in x."""
+    n, m = G.shape
+    s, (J, Z, shares) = stacked.carve(work, n, m), _scratch(work, n, m)
+    stacked.orthonormalize(s, shares)
+    stacked.product(s.V, s.L, G)
+    kronecker.unwhiten_gradient(left, right, G)
+    if any_lane(far):
+        graded.gradient(left, right, far, shift, J, Z, G, work)
+
+
+@kernel(simd=True, work=_GRADIENT + 1)
+def grad_logpdf(
+    x: Array, df: Real, loc: Array, rowscale: Array, colscale: Array, out: Array, work: Array
+) -> None:
+    (left, right), target = _sides(x, rowscale, colscale), _tall(out)
+    logdet, far, shift = _logdet(_tall(x), _tall(loc), left, right, work)
+    G = view(work, _GRADIENT * x.size, target.shape)
+    _gradient(left, right, far, shift, G, work)
+    factor = select(logdet < INF, -_power(x, df), NAN)
+    for i in range(G.shape[0]):
+        for j in range(G.shape[1]):
+            target[i, j] = factor * G[i, j]
+
+
+@kernel(simd=True, work=_GRADIENT + 1)
+def score(
+    x: Array,
+    df: Real,
+    loc: Array,
+    rowscale: Array,
+    colscale: Array,
+    log_normalizer: Real,
+    normalizer_slope: Real,
+    d_loc: Array,
+    d_rowscale: Array,
+    d_colscale: Array,
+    work: Array,
+) -> tuple[Real, Real]:
+    (left, right), (d_left, d_right) = (
+        _sides(x, rowscale, colscale),
+        _sides(x, d_rowscale, d_colscale),
+    )
+    power, target = _power(x, df), _tall(d_loc)
+    n, m = target.shape
+    logdet, far, shift = _logdet(_tall(x), _tall(loc), left, right, work)
+    G = view(work, _GRADIENT * x.size, (n, m))
+    _gradient(left, right, far, shift, G, work)
+    for i in range(n):
+        for j in range(m):
+            target[i, j] += power * G[i, j]
+
+    s, (N, _, shares) = stacked.carve(work, n, m), _scratch(work, n, m)
+    kronecker.add_tangent(left, power, s.V, m, d_left)
+    stacked.complement(s, shares, N)
+    if any_lane(far):
+        graded.rotate_back(far, n, N, work)
+    f = covariance.unpack(right)
+    for i in range(m):
+        for j in range(covariance.columns(f, i)[0], i + 1):
+            d_right[covariance.at(f, i, j)] += fma(power, N[i, j], like(N, -n if i == j else 0))
+    return -0.5 * power * logdet - log_normalizer, -0.5 * logdet - normalizer_slope
