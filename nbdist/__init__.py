@@ -18,6 +18,8 @@ from nbdist._core.parameters import (
     Parameter,
 )
 from nbdist._jit import kernel
+from nbdist.distributions.matrix_normal import MatrixNormal
+from nbdist.distributions.matrix_t import MatrixT
 from nbdist.distributions.multivariate_normal import MultivariateNormal
 from nbdist.distributions.multivariate_t import MultivariateT
 from nbdist.distributions.normal import Normal

@@ -10,6 +10,7 @@ from nbdist._core.distribution import WithQuantiles
 from nbdist._core.parameters import POSITIVE, REAL, MatrixParameter, Parameter
 from nbdist.distributions.matrix_normal import entry_deviations
 from nbdist.distributions.multivariate_t import t_mean, t_variance
+from nbdist.distributions.student_t import StudentT
 from nbdist.kernels import matrix_t
 
 
@@ -71,3 +72,8 @@ class MatrixT(WithQuantiles):
     def _std(self) -> Any:
         df, scale = self._entries()
         return scale * np.sqrt(t_variance(df, 1.0))
+
+    def _bounds(self, tail: NDArray[Any]) -> tuple[Any, Any]:
+        df, scale = self._entries()
+        reach = StudentT(df).isf(tail) * scale
+        return self.loc - reach, self.loc + reach

@@ -5,7 +5,8 @@ then swamps the lesser singular values. So R is first split, by elimination with
 pivoting, into ``C U``: columns of falling size, and a well-conditioned U. With ``B U' = Q T``
 for an orthogonal Q and an upper triangular T, ``V = W Q = A C T'`` has W's singular values,
 and each of its columns is accurate to its own size. Demmel, Gu, Eisenstat, Slapnicar, Veselic
-and Drmac (1999) start their accurate SVD in the same way.
+and Drmac (1999) start their accurate SVD in the same way. One pattern is beyond it: if the
+pivot lies where a huge row crosses a huge column, its fill-in rounds the other entries away.
 
 R is n x m with n >= m. It is held with its rows and columns scaled by powers of two, so that
 each entry is about as large as its whitened image, and all of it over ``2**shift``. Lanes
@@ -36,6 +37,7 @@ from nbdist.kernels.stacked import Stack, power, product
 WORK = stacked.WORK + 7
 """The length of a `Stack` and the `Split` that follows it, as a multiple of R's size."""
 _CEILING = (100.0, 1000.0)  # the largest exponent in R, which leaves room for growth
+_LIFT = (80.0, 900.0)  # the gradient is held times this power of two, lest it underflow early
 _LARGE = 2.0  # from this diagonal entry of L on, a pivot's row of the gradient is solved for
 
 
@@ -97,14 +99,13 @@ def _scale_rows(side: Array, V: Array) -> None:
 
 
 @kernel(simd=True)
-def _load(x: Array, loc: Array, left: Array, right: Array, R: Array) -> Real:
-    """Write the scaled R, and return `shift`."""
+def _balance(left: Array, right: Array, R: Array) -> Real:
+    """Turn half of R into the scaled R, and return `shift`."""
     n, m = R.shape
     shift = zero(R)
     for i in range(n):
         unit = _unit(left, i) + 1.0
         for j in range(m):
-            R[i, j] = 0.5 * x[i, j] - 0.5 * loc[i, j]
             top = _exponent(R[i, j]) + (unit + _unit(right, j))
             shift = maximum(shift, top - by_precision(R, _CEILING))
     for i in range(n):
@@ -165,15 +166,21 @@ def _orthogonalize(Q: Array, Tt: Array) -> None:
             Q[i, k] /= Tt[k, k]
 
 
-@kernel(simd=True, inline=False)
-def whiten(x: Array, loc: Array, left: Array, right: Array, far: Mask, work: Array) -> Real:
-    """Where `far` holds, replace the `Stack`'s V and levels. Return `shift`.
-
-    The sides may be Cholesky factors.
-    """
+@kernel(simd=True)
+def whiten(x: Array, loc: Array, left: Array, right: Array, far: Mask, work: Array) -> None:
+    """Where `far` holds, replace the `Stack`'s V and levels. Sides may be Cholesky factors."""
     n, m = x.shape
+    half = _carve(work, n, m).spare
+    for i in range(n):
+        for j in range(m):
+            half[i, j] = 0.5 * x[i, j] - 0.5 * loc[i, j]  # the whole difference can overflow
+    _whiten(left, right, far, n, m, work)
+
+
+@kernel(simd=True, inline=False)
+def _whiten(left: Array, right: Array, far: Mask, n: int, m: int, work: Array) -> None:
     s, g = stacked.carve(work, n, m), _carve(work, n, m)
-    shift = _load(x, loc, left, right, g.spare)
+    shift = _balance(left, right, g.spare)
     for j in range(m):
         g.turns[j] = like(work, m)
     for k in range(m):
@@ -187,25 +194,20 @@ def whiten(x: Array, loc: Array, left: Array, right: Array, far: Mask, work: Arr
     _scale_rows(right, g.Q)
     kronecker.whiten_along(right, g.Q, 0)
     _orthogonalize(g.Q, g.Tt)
+    # L is free until the stack is factored.
     for j in range(m):
         for k in range(m):
             s.L[k, j] = g.Tt[k, j] * power(s.levels[k] - s.levels[j])
     product(g.C, s.L, g.spare)
     _scale_rows(left, g.spare)
     kronecker.whiten_along(left, g.spare, 0)
-    _merge(far, g.spare, s.V)
-    return shift
+    for i in range(n):
+        for j in range(m):
+            s.V[i, j] = select(far, g.spare[i, j], s.V[i, j])
 
 
 @kernel(simd=True)
-def _merge(far: Mask, source: Array, out: Array) -> None:
-    for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            out[i, j] = select(far, source[i, j], out[i, j])
-
-
-@kernel(simd=True)
-def _solve_pivot_rows(s: Stack, g: Split, shift: Real, Z: Array, F: Array) -> None:
+def _solve_pivot_rows(s: Stack, g: Split, lift: Real, Z: Array, F: Array) -> None:
     """Recompute the rows of F that hold large pivots from ``C' F = I - Z``.
 
     Those rows are as small as their pivots are large, but unwhitening leaves them with the
@@ -216,7 +218,7 @@ def _solve_pivot_rows(s: Stack, g: Split, shift: Real, Z: Array, F: Array) -> No
         large = s.L[k, k] * power(-s.levels[k]) <= 1.0 / _LARGE
         row = select(large, g.pivot_rows[k], -1.0)
         for j in range(m):
-            rest, pivot = (like(F, j == k) - Z[j, k]) * power(shift - s.levels[k]), zero(F)
+            rest, pivot = (like(F, j == k) - Z[j, k]) * power(lift - s.levels[k]), zero(F)
             for i in range(n):
                 rest = select(row == i, rest, fma(-g.C[i, k], F[i, j], rest))
                 pivot = select(row == i, g.C[i, k], pivot)
@@ -242,9 +244,9 @@ def _solve_columns(g: Split, F: Array, G: Array) -> None:
 
 @kernel(simd=True, inline=False)
 def gradient(
-    left: Array, right: Array, far: Mask, shift: Real, J: Array, Z: Array, out: Array, work: Array
+    left: Array, right: Array, far: Mask, factor: Real, J: Array, Z: Array, out: Array, work: Array
 ) -> None:
-    """Where `far` holds, write the gradient G of half the log-determinant in x.
+    """Where `far` holds, write `factor` times G, the gradient of half the log-determinant in x.
 
     Call it after `stacked.orthonormalize`; `J` and `Z` are m x m scratch. It finds
     ``F = G U' = A' P L^-1 T`` first, whose columns are graded like the inverse of V's, so that
@@ -252,9 +254,10 @@ def gradient(
     """
     n, m = out.shape
     s, g = stacked.carve(work, n, m), _carve(work, n, m)
+    lift = by_precision(work, _LIFT) + zero(work)
     for k in range(m):
         for j in range(m):
-            Z[k, j] = g.Tt[j, k] * power(shift - s.levels[k])
+            Z[k, j] = g.Tt[j, k] * power(lift - s.levels[k])
     product(s.L, Z, J)
     F = g.spare
     product(s.V, J, F)
@@ -266,15 +269,17 @@ def gradient(
             total = zero(Z)
             for i in range(k, m):
                 total = fma(s.L[i, k], J[i, j], total)
-            Z[j, k] = _scaled(total, -s.levels[k] - shift)
+            Z[j, k] = _scaled(total, -s.levels[k] - lift)
         cholesky.solve_upper(g.Tt, view(Z, j * m, (m,)), view(Z, j * m, (m,)))
-    _solve_pivot_rows(s, g, shift, Z, F)
+    _solve_pivot_rows(s, g, lift, Z, F)
     G = g.C
     _solve_columns(g, F, G)
+    mantissa, exponent = split_exponent(factor)
     for i in range(n):
-        unit = _unit(left, i)
+        unit = _unit(left, i) + (exponent - lift)
         for j in range(m):
-            out[i, j] = select(far, _scaled(G[i, j], (unit + _unit(right, j)) - shift), out[i, j])
+            entry = _scaled(mantissa * G[i, j], unit + _unit(right, j))
+            out[i, j] = select(far, entry, out[i, j])
 
 
 @kernel(simd=True, inline=False)

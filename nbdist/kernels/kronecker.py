@@ -32,8 +32,8 @@ def _multiply(side: Array, which: int, matrix: Array, axis: int) -> None:
             i = step if upper else f.d - 1 - step
             start, stop = rows(f, i) if upper else columns(f, i)
             z0 = z1 = z2 = z3 = zero(V)
-            for k in range(np.uint64(start), np.uint64(stop)):
-                c = entries[at(f, np.intp(k), i) if upper else at(f, i, np.intp(k))]
+            for index in range(start, stop):
+                c, k = entries[at(f, index, i) if upper else at(f, i, index)], np.uint64(index)
                 z0, z1 = fma(c, V[k, j0], z0), fma(c, V[k, j1], z1)
                 z2, z3 = fma(c, V[k, j2], z2), fma(c, V[k, j3], z3)
             row = np.uint64(i)

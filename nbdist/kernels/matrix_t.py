@@ -54,22 +54,20 @@ def _power(x: Array, df: Real) -> Real:
 
 
 @kernel(simd=True)
-def _logdet(x: Array, loc: Array, left: Array, right: Array, work: Array) -> tuple[Real, ...]:
-    """Factor a tall point. Return ``log det(I + W'W)``, where it is far, and `graded`'s shift."""
+def _logdet(x: Array, loc: Array, left: Array, right: Array, work: Array) -> tuple[Real, Mask]:
+    """Factor a tall point. Return ``log det(I + W'W)``, and whether the point is far."""
     s = stacked.carve(work, x.shape[0], x.shape[1])
     far = ~(kronecker.whiten(x, loc, left, right, s.V) <= by_precision(work, _NEAR))
-    shift = zero(work)
     for j in range(len(s.levels)):
         s.levels[j] = 0.0
     if any_lane(far):
-        shift = graded.whiten(x, loc, left, right, far, work)
+        graded.whiten(x, loc, left, right, far, work)
     logdet = stacked.factorize(s)
     if any_lane(far):
         limit = select(kronecker.has_nan(x), NAN, like(logdet, INF))
-        logdet = select(
-            far, select(cholesky.is_finite(x), stacked.leveled_logdet(s), limit), logdet
-        )
-    return logdet, far, shift
+        logdet = select(far, stacked.leveled_logdet(s), logdet)
+        logdet = select(cholesky.is_finite(x), logdet, limit)
+    return logdet, far
 
 
 @kernel(simd=True, work=graded.WORK)
@@ -139,15 +137,18 @@ def _scratch(work: Array, n: int, m: int) -> tuple[Array, Array, Array]:
 
 
 @kernel(simd=True)
-def _gradient(left: Array, right: Array, far: Mask, shift: Real, G: Array, work: Array) -> None:
-    """After `_logdet`, write half its gradient in x."""
+def _gradient(left: Array, right: Array, far: Mask, power: Real, G: Array, work: Array) -> None:
+    """After `_logdet`, write the gradient of ``power logdet / 2`` in x."""
     n, m = G.shape
     s, (J, Z, shares) = stacked.carve(work, n, m), _scratch(work, n, m)
     stacked.orthonormalize(s, shares)
     stacked.product(s.V, s.L, G)
+    for i in range(n):
+        for j in range(m):
+            G[i, j] *= power
     kronecker.unwhiten_gradient(left, right, G)
     if any_lane(far):
-        graded.gradient(left, right, far, shift, J, Z, G, work)
+        graded.gradient(left, right, far, power, J, Z, G, work)
 
 
 @kernel(simd=True, work=_GRADIENT + 1)
@@ -155,13 +156,12 @@ def grad_logpdf(
     x: Array, df: Real, loc: Array, rowscale: Array, colscale: Array, out: Array, work: Array
 ) -> None:
     (left, right), target = _sides(x, rowscale, colscale), _tall(out)
-    logdet, far, shift = _logdet(_tall(x), _tall(loc), left, right, work)
+    logdet, far = _logdet(_tall(x), _tall(loc), left, right, work)
     G = view(work, _GRADIENT * x.size, target.shape)
-    _gradient(left, right, far, shift, G, work)
-    factor = select(logdet < INF, -_power(x, df), NAN)
+    _gradient(left, right, far, _power(x, df), G, work)
     for i in range(G.shape[0]):
         for j in range(G.shape[1]):
-            target[i, j] = factor * G[i, j]
+            target[i, j] = select(logdet < INF, -G[i, j], NAN)
 
 
 @kernel(simd=True, work=_GRADIENT + 1)
@@ -178,19 +178,18 @@ def score(
     d_colscale: Array,
     work: Array,
 ) -> tuple[Real, Real]:
-    (left, right), (d_left, d_right) = (
-        _sides(x, rowscale, colscale),
-        _sides(x, d_rowscale, d_colscale),
-    )
+    left, right = _sides(x, rowscale, colscale)
+    d_left, d_right = _sides(x, d_rowscale, d_colscale)
     power, target = _power(x, df), _tall(d_loc)
     n, m = target.shape
-    logdet, far, shift = _logdet(_tall(x), _tall(loc), left, right, work)
+    logdet, far = _logdet(_tall(x), _tall(loc), left, right, work)
     G = view(work, _GRADIENT * x.size, (n, m))
-    _gradient(left, right, far, shift, G, work)
+    _gradient(left, right, far, power, G, work)
     for i in range(n):
         for j in range(m):
-            target[i, j] += power * G[i, j]
+            target[i, j] += G[i, j]
 
+    # The sides' tangents are power W (I + W'W)^-1 W' - m I and power (I - (I + W'W)^-1) - n I.
     s, (N, _, shares) = stacked.carve(work, n, m), _scratch(work, n, m)
     kronecker.add_tangent(left, power, s.V, m, d_left)
     stacked.complement(s, shares, N)
