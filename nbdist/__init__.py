@@ -21,28 +21,49 @@ from nbdist._jit import kernel
 from nbdist.distributions.matrix_normal import MatrixNormal
 from nbdist.distributions.matrix_t import MatrixT
 from nbdist.distributions.multivariate_normal import MultivariateNormal
+from nbdist.distributions.multivariate_skew import (
+    MESN,
+    MultivariateExtendedSkewNormal,
+    MultivariateSkewNormal,
+)
 from nbdist.distributions.multivariate_t import MultivariateT
 from nbdist.distributions.normal import Normal
+from nbdist.distributions.skew_normal import UESN, ExtendedSkewNormal, SkewNormal
 from nbdist.distributions.skew_symmetric import SkewSymmetric
+from nbdist.distributions.student_t import StudentT
+from nbdist.distributions.truncated_normal import TruncatedNormal
+from nbdist.distributions.wishart import InverseWishart, Wishart
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "MESN",
     "POSITIVE",
     "POSITIVE_OR_INFINITE",
     "REAL",
     "REAL_OR_INFINITE",
+    "UESN",
     "ContinuousDistribution",
     "Covariance",
     "DiscreteDistribution",
     "Domain",
+    "ExtendedSkewNormal",
+    "InverseWishart",
+    "MatrixNormal",
     "MatrixParameter",
+    "MatrixT",
+    "MultivariateExtendedSkewNormal",
     "MultivariateNormal",
+    "MultivariateSkewNormal",
     "MultivariateT",
     "Normal",
     "Parameter",
+    "SkewNormal",
     "SkewSymmetric",
+    "StudentT",
+    "TruncatedNormal",
     "UnivariateDistribution",
+    "Wishart",
     "kernel",
     "linalg",
     "random",

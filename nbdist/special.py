@@ -112,8 +112,8 @@ def bvn_cdf(h: ArrayLike, k: ArrayLike, rho: ArrayLike, out: Out = None) -> Any:
     return evaluate(wedge.bvn_cdf, out, h=h, k=k, rho=rho)
 
 
-def _multivariate_gamma(function: Any, a: Any, d: Any, out: Out) -> Any:
-    order, dimension = (arrays.clean(arrays.source(*p), arrays.F64) for p in ((a, "a"), (d, "d")))
+def _require_gamma_domain(a: Any, d: Any) -> None:
+    order, dimension = arrays.floats(a, "a"), arrays.floats(d, "d")
     if not np.all((dimension >= 1) & (dimension <= 2**31) & (dimension == np.floor(dimension))):
         raise ValueError(f"d must be a positive integer, not {d!r}")
     arrays.broadcast(a=order.shape, d=dimension.shape)
@@ -121,7 +121,12 @@ def _multivariate_gamma(function: Any, a: Any, d: Any, out: Out) -> Any:
         index, where = arrays.first_index(outside)
         found = np.broadcast_to(order, outside.shape)[index]
         raise ValueError(f"a must exceed (d - 1) / 2, but is {found}{where}")
-    return evaluate(function, out, a=a, d=d if dimension.ndim else int(dimension))
+
+
+def _multivariate_gamma(function: Any, a: Any, d: Any, out: Out) -> Any:
+    # A lone dimension does not decide the precision.
+    d = d.item() if isinstance(d, np.generic) else d
+    return evaluate(function, out, _require_gamma_domain, a=a, d=d)
 
 
 @compiles_to(gamma.multigammaln)

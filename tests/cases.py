@@ -36,8 +36,9 @@ def run(row):
 def error(row):
     """Return the relative error, on a scale where the row's `atol` counts as its `rtol`."""
     got, expect = np.array(run(row), float), np.array(row["expect"], float)
-    size = abs(expect) + (np.array(row["atol"]) + np.finfo(float).smallest_subnormal) / row["rtol"]
+    floor = np.array(row["atol"]) + np.finfo(float).smallest_subnormal
     with np.errstate(all="ignore"):
+        size = abs(expect) + floor / row["rtol"]
         errors = np.nan_to_num(abs(got.reshape(expect.shape) - expect) / size, nan=np.inf)
     same = (got.reshape(expect.shape) == expect) | (np.isnan(expect) & np.isnan(got).all())
     return float(np.max(np.where(same, 0, errors)))

@@ -50,7 +50,7 @@ VECTOR, SHAPE, COV = (
 )
 MATRIX, ROWS = (M, N, M * np.nan), (S2, T2, np.ones((2, 2)))
 
-ROWS_ALL = [
+TABLE = [
     Row("Normal", {"loc": LOC, "scale": SCALE}),
     Row("StudentT", {"df": DF, "loc": LOC, "scale": SCALE}),
     Row(
@@ -73,6 +73,5 @@ ROWS_ALL = [
     Row("Wishart", {"df": (9.5, 4.0, 2.0), "scale": COV}),
     Row("InverseWishart", {"df": (14.5, 20.0, 1.5), "scale": COV}),
 ]
-TABLE = [row for row in ROWS_ALL if hasattr(nbdist, row.name)]
 
 CDF_GROUP = ("cdf", "sf", "logcdf", "logsf", "ppf", "isf")

@@ -118,7 +118,7 @@ def _direct(variant: Variant) -> Any:
 
 @functools.cache
 def _mover(dtype: np.dtype[Any], inward: bool) -> Any:
-    """Return a block's copy between rows and a tile, in which neighbours take neighbouring items."""
+    """Return a block's copy between rows and a tile; neighbouring threads take adjacent items."""
     locate = locator(dtype, "A")
 
     def move(rows: Strided, first: int, count: int, tile: Any, t: int, threads: int) -> None:

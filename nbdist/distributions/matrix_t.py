@@ -9,8 +9,7 @@ from nbdist._core.covariance import Covariance
 from nbdist._core.distribution import WithQuantiles
 from nbdist._core.parameters import POSITIVE, REAL, MatrixParameter, Parameter
 from nbdist.distributions.matrix_normal import entry_deviations
-from nbdist.distributions.multivariate_t import t_mean, t_variance
-from nbdist.distributions.student_t import StudentT
+from nbdist.distributions.student_t import StudentT, t_mean, t_variance
 from nbdist.kernels import matrix_t
 
 

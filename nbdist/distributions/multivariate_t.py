@@ -11,8 +11,6 @@ from nbdist.distributions.elliptical import Elliptical, symmetric_bounds
 from nbdist.distributions.student_t import StudentT, t_mean, t_variance
 from nbdist.kernels import multivariate_t
 
-__all__ = ["MultivariateT", "t_mean", "t_variance"]
-
 
 class MultivariateT(Elliptical):
     """The multivariate t distribution, with a scale matrix of any rank.

@@ -117,6 +117,7 @@ def erfcx(x: Real) -> Real:
     """Return ``exp(x**2) erfc(x)``."""
     a = abs(x)
     value = INV_SQRT_PI / fma(SQRT_HALF, excess(SQRT_2 * a), a)
+    value = select(1.0 - a == 1.0, 1.0, value)
     if any_lane(x < 0.0):
         value = select(x < 0.0, fma(2.0, _exp_square(a, 1.0), -value), value)
     return value
