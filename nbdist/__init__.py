@@ -6,6 +6,7 @@ from nbdist._core.covariance import Covariance
 from nbdist._core.distribution import (
     ContinuousDistribution,
     DiscreteDistribution,
+    FitWarning,
     UnivariateDistribution,
 )
 from nbdist._core.parameters import (
@@ -17,6 +18,7 @@ from nbdist._core.parameters import (
     MatrixParameter,
     Parameter,
 )
+from nbdist._esgp import ESGP, ESGPPosterior
 from nbdist._jit import kernel
 from nbdist.distributions.matrix_normal import MatrixNormal
 from nbdist.distributions.matrix_t import MatrixT
@@ -37,6 +39,7 @@ from nbdist.distributions.wishart import InverseWishart, Wishart
 __version__ = "0.1.0"
 
 __all__ = [
+    "ESGP",
     "MESN",
     "POSITIVE",
     "POSITIVE_OR_INFINITE",
@@ -47,7 +50,9 @@ __all__ = [
     "Covariance",
     "DiscreteDistribution",
     "Domain",
+    "ESGPPosterior",
     "ExtendedSkewNormal",
+    "FitWarning",
     "InverseWishart",
     "MatrixNormal",
     "MatrixParameter",
@@ -69,3 +74,8 @@ __all__ = [
     "random",
     "special",
 ]
+
+# Pickles name these classes, so they must not depend on the package's layout.
+for _name in __all__:
+    if isinstance(_public := globals()[_name], type):
+        _public.__module__ = __name__

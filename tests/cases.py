@@ -2,6 +2,7 @@
 
 import collections
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,8 @@ def run(row):
     if row["on"] != "special":
         build = getattr(target, row["make"]) if "make" in row else target
         params = {k: v if k == "singular" else number(v) for k, v in row["params"].items()}
-        target = build(**params)
+        with warnings.catch_warnings(action="ignore", category=nbdist.FitWarning):
+            target = build(**params)
     got = getattr(target, row["get"])
     got = got(*map(number, row["args"])) if callable(got) else got
     return getattr(got[1], row["field"]) if "field" in row else got

@@ -70,14 +70,14 @@ class Covariance(Immutable):
         return cls._from(DIAGONAL, variances, "variances")
 
     @classmethod
-    def _from(cls, form: Form, value: ArrayLike, name: str) -> Self:
+    def _from(cls, form: Form, value: ArrayLike, name: str, *needs: float) -> Self:
         self = object.__new__(cls)
-        self._factor(form, value, name)
+        self._factor(form, value, name, *needs)
         return self
 
-    def _factor(self, form: Form, value: ArrayLike, name: str) -> None:
+    def _factor(self, form: Form, value: ArrayLike, name: str, *needs: float) -> None:
         given, state = arrays.floats(value, name), self.__dict__
-        state["_packed"], state["_form"] = packing.pack(form, given, name), form
+        state["_packed"], state["_form"] = packing.pack(form, given, name, *needs), form
         state["_d"] = given.shape[-1]
         state["dtype"] = state["_given_dtype"] = F64 if given.itemsize == 8 else F32
 

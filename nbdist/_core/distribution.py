@@ -1,7 +1,8 @@
 """The public base classes, with each member documented once."""
 
+import importlib
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +18,10 @@ from nbdist._engine.routing import backend
 from nbdist.kernels import gaussian
 
 Out = NDArray[Any] | None
+
+
+class FitWarning(UserWarning, RuntimeWarning):
+    """A fit ended on a boundary of its parameters, or did not converge."""
 
 
 class Distribution(Family):
@@ -70,6 +75,31 @@ class Distribution(Family):
         """
         counters = Counters(int(as_bits(key, "key")), int(as_bits(counter, "counter")))
         return self._sample(counters, self.batch_shape, out)
+
+    @classmethod
+    def fit(cls, x: ArrayLike, weights: ArrayLike | None = None, **fixed: Any) -> Self:
+        """Return the member of greatest likelihood, in float64.
+
+        Where the maximum lies on a boundary, the result is the limit or a point next to it, and
+        a `FitWarning` gives the cause.
+
+        Parameters
+        ----------
+        x : array_like, shape (rows, *event_shape)
+        weights : array_like of shape (rows,), optional
+            Frequencies.
+        **fixed
+            Parameters to pin. A truncated normal's bounds are given here, and never fitted.
+        """
+        return importlib.import_module("nbdist._fitting").fit(cls, x, weights, fixed)
+
+    def plot(self, data: ArrayLike | None = None, ax: Any = None) -> Any:
+        """Draw the density on matplotlib axes, by default the current ones, and return them.
+
+        In one dimension it is a curve over a histogram of `data`. In two it is contours that
+        hold 50, 80, 95 and 99% of the probability, over a scatter.
+        """
+        return importlib.import_module("nbdist._plot").plot(self, data, ax)
 
     @property
     def work_size(self) -> int:
@@ -155,6 +185,10 @@ class ContinuousDistribution(Distribution):
             that it was given in: symmetric, with ``d value = sum(G * dS)``, for a matrix or a
             precision; lower triangular for a Cholesky factor; a vector for a diagonal.
         """
+        return self._score(x, None)
+
+    def _score(self, x: ArrayLike, weights: NDArray[Any] | None) -> tuple[Any, Any]:
+        """Do `loglik_and_grad`; with `weights`, for one distribution and one axis of points."""
         points, shape, dtype = self._points(x)
         total, sums = np.zeros(()), {}
         for name, value in self._values.items():
@@ -164,10 +198,18 @@ class ContinuousDistribution(Distribution):
                 sums[name] = np.zeros(np.shape(value))
         arrays = [sums[name] for name, parameter in self._parameters.items() if parameter.axes]
         numbers = [sums[name] for name, parameter in self._parameters.items() if not parameter.axes]
-        if self.valid:
-            self._apply(bind(type(self), "score"), points, [*arrays, total, *numbers], shape, dtype)
-        else:
+        bound, outs = bind(type(self), "score"), [*arrays, total, *numbers]
+        if not self.valid:
             total -= np.inf
+        elif weights is None:
+            self._apply(bound, points, outs, shape, dtype)
+        else:
+            step = 2**18 // max(out.size for out in outs) + 1
+            for rows in (slice(start, start + step) for start in range(0, len(weights), step)):
+                each = [np.zeros(weights[rows].shape + out.shape) for out in outs]
+                self._apply(bound, points[rows], each, weights[rows].shape, dtype)
+                for out, parts in zip(outs, each, strict=True):
+                    out += np.tensordot(weights[rows], parts, 1)
         for name, value in self._values.items():
             if isinstance(value, Covariance):
                 sums[name] = packing.gradient(value._form, value._packed, sums[name], value._d)

@@ -107,7 +107,9 @@ def parts(packed: NDArray[Any], form: Form, d: int) -> list[NDArray[Any]]:
     return list(np.moveaxis(body, -1 - form.rank, 0))
 
 
-def pack(form: Form, given: NDArray[Any], name: str) -> NDArray[np.float64]:
+def pack(
+    form: Form, given: NDArray[Any], name: str, needs: float = factoring.SUPPORT_AND_ROOT
+) -> NDArray[np.float64]:
     """Check and factor a matrix or a stack; errors call it `name`."""
     shape = given.shape
     if len(shape) < form.rank or shape[-form.rank] != shape[-1] or not shape[-1]:
@@ -130,7 +132,7 @@ def pack(form: Form, given: NDArray[Any], name: str) -> NDArray[np.float64]:
     status = np.array(status)
     if (unsure := status == factoring.UNSURE).any():
         again, verdicts = packed[unsure], status[unsure]
-        flags = np.array(flag), np.array(float(form is MATRIX))
+        flags = np.array(flag), np.array(needs if form is MATRIX else factoring.INVERSE)
         work = factoring.settle_work(d)
         apply(_SETTLE, [given[unsure], *flags, again, work, verdicts], verdicts.shape, F64)
         packed[unsure], status[unsure] = again, verdicts

@@ -12,7 +12,7 @@ from nbdist._core.packing import MATRIX
 from nbdist._engine import arrays
 from nbdist._engine.formula import FACTOR, Role, Slot
 from nbdist._jit import Mask, Real, isfinite, kernel
-from nbdist.kernels import covariance
+from nbdist.kernels import covariance, factoring
 from nbdist.kernels.elementary import INF
 
 
@@ -126,7 +126,8 @@ class MatrixParameter(Parameter):
 
     def take(self, value: Any, singular: str) -> Covariance:
         if not isinstance(value, Covariance):
-            value = Covariance._from(MATRIX, value, self.name)
+            needs = factoring.ROOT if singular == "moments" else factoring.SUPPORT_AND_ROOT
+            value = Covariance._from(MATRIX, value, self.name, needs)
         elif np.count_nonzero(np.isnan(value._packed[..., covariance.LOGDET])):
             raise ValueError(f"{self.name} is a Covariance that compiled code found not valid")
         if singular == "spark":

@@ -19,10 +19,11 @@ from nbdist._jit.numbers import WeakFloat
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Result(NamedTuple):
+class Result(NamedTuple("Result", [("array", Any)])):
     """An array for a kernel to return, which CUDA refuses bare. The caller gets the array."""
 
-    array: Any
+    def __new__(cls, array: Any) -> Any:
+        return array  # in the simulator
 
 
 @overload

@@ -37,14 +37,14 @@ def _signs(upper: Floats) -> Floats:
     return np.copysign(1.0, np.diagonal(upper, axis1=-2, axis2=-1))[..., None, :]
 
 
-def _lower(rows: Floats) -> Floats:
+def lower(rows: Floats) -> Floats:
     """Return the Cholesky factor of ``rows @ rows.T``, for independent rows."""
     upper: Any = np.linalg.qr(rows.mT, mode="r")
     return upper.mT * _signs(upper) + 0.0
 
 
-def _rotate(rows: Floats, v: Floats) -> Floats:
-    """Return a whitened vector in the basis where `rows` become `_lower`, and zeros after it."""
+def rotate(rows: Floats, v: Floats) -> Floats:
+    """Return a whitened vector in the basis where `rows` become `lower`, and zeros after it."""
     basis, upper = np.linalg.qr(rows.mT, mode="complete")
     basis[..., : rows.shape[-2]] *= _signs(upper)
     return _times(basis.mT, v)
@@ -76,7 +76,7 @@ def _from_rows(rows: Floats, sizes: Floats, noise: float) -> Covariance:
     rows = np.where((length(rows) > noise * sizes)[..., None], rows, 0.0)
     _, values, Vt = _decompose(rows, sizes, noise)
     if values.shape[-1] == rows.shape[-2] and values.all():
-        return Covariance.from_cholesky(_lower(rows))
+        return Covariance.from_cholesky(lower(rows))
     rows = rows @ (Vt * (values > 0)[..., None]).mT
     _require_spread(length(rows))
     return Covariance(rows @ rows.mT)
@@ -103,7 +103,7 @@ class Selection:
         elif source._form is MATRIX:
             self.cov = Covariance(source._given[..., indices[:, None], indices])
         else:
-            self.cov = Covariance.from_cholesky(_lower(self._rows()))
+            self.cov = Covariance.from_cholesky(lower(self._rows()))
 
     def _rows(self) -> Floats:
         return self._source._root[..., self._indices, :]
@@ -115,7 +115,7 @@ class Selection:
         """Return a whitened vector in the result's whitened coordinates, then in those it drops."""
         if self._source._form is DIAGONAL:
             return np.concatenate([self(v), np.delete(v, self._indices, -1)], -1)
-        return _rotate(self._rows(), v)
+        return rotate(self._rows(), v)
 
 
 class Product:
@@ -142,7 +142,7 @@ class Product:
 
     def rotate(self, v: Floats) -> Floats:
         """Return a whitened vector in the result's whitened coordinates, then in those it drops."""
-        return _rotate(self._rows, v)
+        return rotate(self._rows, v)
 
 
 class Regression:
@@ -161,7 +161,7 @@ class Regression:
         if source._form is DIAGONAL:
             self.cov = Selection(source, rest).cov
         elif not _is_singular(source):
-            L = _lower(source._root[..., np.r_[given, rest], :])
+            L = lower(source._root[..., np.r_[given, rest], :])
             self._block, self._gain = Covariance.from_cholesky(L[..., :k, :k]), L[..., k:, :k]
             self.cov = Covariance.from_cholesky(L[..., k:, k:])
         else:
@@ -209,4 +209,4 @@ class Regression:
         order = np.r_[self.given, self.rest]
         if self._source._form is DIAGONAL:
             return v[..., order]
-        return _rotate(self._source._root[..., order, :], v)
+        return rotate(self._source._root[..., order, :], v)

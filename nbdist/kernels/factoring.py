@@ -26,6 +26,8 @@ from nbdist.kernels.elementary import EPSILON, INF, log
 
 OK, UNSURE, NOT_FINITE, ASYMMETRIC, INDEFINITE = 0.0, 1.0, 2.0, 3.0, 4.0
 ALL_ZERO, NOT_A_FACTOR = 5.0, 6.0
+INVERSE, SUPPORT_AND_ROOT, ROOT = 0.0, 1.0, 2.0
+"""What `settle` must give. A null space costs d**3 steps, which draws alone do not need."""
 _SINGLE_ASYMMETRY, _DOUBLE_ASYMMETRY = cholesky.ASYMMETRY
 _SINGLE_EPSILON, _DOUBLE_EPSILON = EPSILON
 
@@ -252,7 +254,7 @@ def _orthonormalize(rows: Array) -> Real:
 
 
 @kernel
-def _pack_semidefinite(A: Array, single: Real, out: Array, work: Array) -> Real:
+def _pack_semidefinite(A: Array, single: Real, needs: Real, out: Array, work: Array) -> Real:
     """Pack a finite, symmetric matrix of any rank."""
     d = len(A)
     whitener, root, _ = _store(A, GENERAL, out)
@@ -292,7 +294,8 @@ def _pack_semidefinite(A: Array, single: Real, out: Array, work: Array) -> Real:
             for j in range(d):
                 null[k, j] = R[i, j]
             k += 1
-    out[RANK], out[SUPPORT], out[LOGDET] = rank, SUBSPACE, logdet + _orthonormalize(null)
+    out[RANK], out[SUPPORT] = rank, SUBSPACE
+    out[LOGDET] = -INF if needs == ROOT else logdet + _orthonormalize(null)
     for i in range(d):
         for j in range(d):
             whitener[i, j] /= sd[j]
@@ -307,17 +310,18 @@ def settle_work(d: int) -> int:
 
 
 @kernel(inline=False)
-def settle(A: Array, single: Real, may_be_singular: Real, cov: Array, work: Array) -> Real:
+def settle(A: Array, single: Real, needs: Real, cov: Array, work: Array) -> Real:
     """Decide the rank of a matrix that was packed in `cov` with the status `UNSURE`."""
     second = view(work, 0, (len(cov),))
-    status = _pack_semidefinite(A, single, second, view(work, len(cov), (len(work) - len(cov),)))
+    rest = view(work, len(cov), (len(work) - len(cov),))
+    status = _pack_semidefinite(A, single, needs, second, rest)
     if status != OK:
         return status
     if second[RANK] == len(A):
         return like(cov, OK if abs(cov[LOGDET]) < INF else UNSURE)
     for i in range(len(cov)):
         cov[i] = second[i]
-    return like(cov, OK if may_be_singular else UNSURE)
+    return like(cov, UNSURE if needs == INVERSE else OK)
 
 
 @kernel

@@ -254,7 +254,10 @@ def gradient(
     """
     n, m = out.shape
     s, g = stacked.carve(work, n, m), _carve(work, n, m)
-    lift = by_precision(work, _LIFT) + zero(work)
+    room = zero(work)  # for the growth in unwhitening
+    for i in range(n):
+        room = maximum(room, _unit(left, i))
+    lift = by_precision(work, _LIFT) - room
     for k in range(m):
         for j in range(m):
             Z[k, j] = g.Tt[j, k] * power(lift - s.levels[k])

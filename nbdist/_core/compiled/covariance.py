@@ -19,16 +19,19 @@ from nbdist.kernels.elementary import NAN
 
 
 @kernel(inline=False, allocates=True)
-def _settle(given: Array, single: Real, may_be_singular: Real, out: Array) -> Real:
+def _settle(given: Array, single: Real, needs: Real, out: Array) -> Real:
     work = np.empty(factoring.settle_work(len(given)))
-    return factoring.settle(given, single, may_be_singular, out, work)
+    return factoring.settle(given, single, needs, out, work)
 
 
 @functools.cache
 def packer(form: Form, single: bool, real: types.Type) -> Any:
     """Return the kernel that packs a matrix in float64, and stores it as `real`."""
     pack, square, narrow = form.pack, form.rank == 2, real == types.float32
-    flag, may_be_singular = np.float64(single), np.float64(form is MATRIX)
+    flag, needs = (
+        np.float64(single),
+        np.float64(factoring.SUPPORT_AND_ROOT if form is MATRIX else factoring.INVERSE),
+    )
     uncertain = form.pack in (factoring.pack_matrix, factoring.pack_precision)
 
     @wrapping(pack, tag=(single, real), simd=False, allocates=True)
@@ -41,7 +44,7 @@ def packer(form: Form, single: bool, real: types.Type) -> Any:
         status = pack(given, flag, out)
         if uncertain:  # noqa: SIM102 (Numba prunes this test, but not half of one)
             if status == factoring.UNSURE:
-                status = _settle(given, flag, may_be_singular, out)
+                status = _settle(given, flag, needs, out)
         if status != factoring.OK:
             out[LOGDET] = NAN
             fill_nan(view(out, HEADER, (d + 2 * height * d,)))

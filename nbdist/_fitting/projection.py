@@ -1,0 +1,157 @@
+"""The skew normals' likelihood, reduced to one dimension.
+
+A skew normal is skewed along one direction, and given that projection it is an ordinary normal
+regression. In whitened data the best regression is the same for every direction. What is left
+is to find a unit vector, and a `UESN` for the projection on it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import linprog, minimize_scalar
+
+from nbdist._engine.elementwise import evaluate
+from nbdist._fitting import search
+from nbdist._fitting.sample import Sample, Values
+from nbdist._jit import Real, kernel, select
+from nbdist.distributions.roots import Floats
+from nbdist.distributions.skew_normal import UESN
+from nbdist.kernels import gaussian, one_sided
+
+TAUS = (-1e3, 8.0)
+"""At these ends the latent variable is exponential to 1e-6, and normal to rounding."""
+_STEEPEST = 1e4  # beyond this slant, `wall` does better than a climb
+_SMALL = 2000  # up to this many rows, the likelihood may have many summits
+
+
+class Projection(NamedTuple):
+    """A direction and the law along it. `height` is the mean log-density there."""
+
+    height: float
+    direction: Floats
+    law: Any
+    converged: bool = True
+    on_wall: bool = False
+
+
+@kernel(simd=True)
+def _cumulant(tau: Real, order: Real) -> Real:
+    second, third, _ = one_sided.cumulants(tau)
+    rest = select(order == 2.0, second, third)
+    return select(order == 1.0, one_sided.mean(tau), rest)
+
+
+def _climb(z: Sample, direction: Floats, slant: float, tau: float, free_tau: bool) -> Projection:
+    """Climb in the law's mean and deviation, which do not drift as its shape changes.
+
+    `slant` is the latent part's deviation over the normal part's.
+    """
+
+    def member(free: Values) -> tuple[Any, Floats, Floats]:
+        at = float(free.get("tau", tau))
+        cumulants = evaluate(_cumulant, tau=at, order=np.arange(1.0, 4.0)) if free_tau else pinned
+        noise = float(np.exp(free["log_sd"]) / np.hypot(1.0, free["slant"]))
+        alpha = float(noise * free["slant"] / np.sqrt(cumulants[1]))
+        vector = free.get("direction", direction)
+        law = UESN(alpha, float(free["mean"] - alpha * cumulants[0]), noise, at)
+        return law, vector / np.linalg.norm(vector), cumulants
+
+    def objective(free: Values) -> tuple[float, Values]:
+        law, u, (mean, variance, third) = member(free)
+        along = z._replace(x=z.x @ u) if turns else line
+        value, g = along.score(law)
+        d_alpha, share = g["alpha"] - g["loc"] * mean, 1 / (1 + free["slant"] ** 2)
+        gradient = {
+            "mean": g["loc"],
+            "log_sd": d_alpha * law.alpha + g["scale"] * law.scale,
+            "slant": law.scale * share * (d_alpha / np.sqrt(variance) - g["scale"] * free["slant"]),
+            "tau": g["tau"] - law.alpha * (g["loc"] * variance + d_alpha * third / (2 * variance)),
+        }
+        if turns:
+            turn = (z.shares * law.grad_logpdf(along.x)) @ z.x
+            gradient["direction"] = (turn - u * (u @ turn)) / np.linalg.norm(free["direction"])
+        return value, gradient
+
+    turns, line = len(direction) > 1, z._replace(x=z.x @ direction)
+    pinned = evaluate(_cumulant, tau=tau, order=np.arange(1.0, 4.0))
+    charts = {
+        "mean": search.linear(0.0),
+        "log_sd": search.linear(0.0),
+        "slant": search.hyperbolic(slant, -_STEEPEST, _STEEPEST),
+    }
+    charts |= {"tau": search.hyperbolic(tau, *TAUS)} if free_tau else {}
+    charts |= {"direction": search.linear(direction)} if turns else {}
+    summit = search.climb(objective, charts)
+    law, u, _ = member(summit.values)
+    return Projection(summit.height, u, law, summit.converged)
+
+
+def _nearest_face(x: Floats, u: Floats) -> Floats:
+    """Turn `u` to the inward normal of a face of the rows' hull, locally the nearest to 0."""
+    near = np.argsort(x @ u)[: 20 * len(u)] if len(u) > 1 else None
+    for _ in range(100 if near is not None else 0):
+        # With the face at w.x = -1, a longer w is a nearer face.
+        limit = 1e3 / -np.min(x @ u)
+        w = linprog(-u, -x[near], np.ones(len(near)), bounds=(-limit, limit)).x
+        if w is None:
+            break
+        if (depths := x @ w).min() < -1 - 1e-7:
+            near = np.union1d(near, np.argsort(depths)[: 20 * len(u)])
+            continue
+        previous, u = u, w / np.linalg.norm(w)
+        if abs(u - previous).max() < 1e-10:
+            break
+    return u
+
+
+def _wall(z: Sample, direction: Floats, tau: float | None, grain: Floats) -> Projection:
+    """Return a point next to the limit of infinite slant: a normal cut off at the lowest row."""
+    u = _nearest_face(z.x, direction)
+    y = z.x @ u
+    t = -y.min()
+
+    def rate(tau: float) -> float:
+        radical = np.sqrt((tau * t) ** 2 + 4 * (1 + t * t))
+        return 2 / (radical - tau * t) if tau < 0 else (radical + tau * t) / (2 + 2 * t * t)
+
+    def loss(v: float) -> float:
+        r, tau = rate(np.sinh(v)), np.sinh(v)
+        hazard = evaluate(gaussian.inverse_mills, x=tau)
+        return r * r * (1 + t * t) / 2 - r * t * tau - np.log(r * hazard)
+
+    if tau is None:
+        ends = np.arcsinh(TAUS)
+        inside = minimize_scalar(loss, bounds=ends, options={"xatol": 1e-9}).x
+        tau = float(np.sinh(min(*ends, inside, key=loss)))
+    # The normal part must stay well above the rounding of the location.
+    rounding = abs(u) @ grain + np.finfo(float).eps * (1 + tau * tau)
+    noise = max(1e-6 / max(len(y), 100), 16 * rounding)
+    law = UESN(1 / rate(tau), -t - 6 * noise, noise, tau)
+    return Projection(z._replace(x=y).score(law)[0], u, law, on_wall=True)
+
+
+def _directions(z: Sample, root: Floats) -> list[Floats]:
+    """Return the most skewed of some likely directions, each signed so that it skews right."""
+    x, d = z.x, len(root)
+    if d == 1:
+        return [np.array([np.copysign(1.0, z.mean(x * x * x)[0])])]
+    axes = root / np.linalg.norm(root, axis=1, keepdims=True)
+    skews = z.mean((x @ axes.T) ** 3)
+    combined = [z.mean(x * np.square(x).sum(1)[:, None]), np.linalg.solve(axes, np.cbrt(skews))]
+    order = np.argsort(-abs(skews))[: 8 if len(x) <= _SMALL else 2]
+    found = [v / np.linalg.norm(v) for v in combined if v.any()]
+    return found + [np.copysign(1.0, skews[j]) * axes[j] for j in order]
+
+
+def best(z: Sample, root: Floats, tau: float | None, grain: Floats) -> Projection:
+    """Return the highest of several climbs, and of the walls that they lead to.
+
+    `root` takes the whitened sample `z` back to the data, and `grain` is the rounding of `z`.
+    """
+    directions = _directions(z, root)
+    directions += [-u for u in directions[:1] if len(z.x) <= _SMALL]
+    starts = [0.0, -4.0, 2.0] if tau is None else [tau]
+    found = [_climb(z, u, 1.0, start, tau is None) for u in directions for start in starts]
+    leads = [np.copysign(1.0, each.law.alpha) * each.direction for each in found] + directions
+    distinct = [u for i, u in enumerate(leads) if all(u @ v < 1 - 1e-6 for v in leads[:i])]
+    return max(found + [_wall(z, u, tau, grain) for u in distinct], key=lambda each: each.height)

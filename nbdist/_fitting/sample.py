@@ -1,0 +1,96 @@
+"""The data of a fit, and its result."""
+
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from nbdist._core.covariance import Covariance
+from nbdist._core.packing import MATRIX
+from nbdist._engine import arrays
+from nbdist.distributions.roots import Floats
+
+Values: TypeAlias = dict[str, Any]
+
+STALLED = "the search did not converge, so the result is not a maximum"
+
+
+class Found(NamedTuple):
+    """Parameters by name, and what the user must know if they are no ordinary maximum."""
+
+    values: Values
+    cause: str = ""
+
+
+class Sample(NamedTuple):
+    """Finite rows, and their positive shares of the weight, which add up to 1."""
+
+    x: Floats
+    shares: Floats
+    weighted: bool
+    magnitude: Any
+    """The size of each coordinate before any shift, which limits a location's resolution."""
+
+    @classmethod
+    def of(cls, x: Any, weights: Any, event_axes: str) -> Self:
+        """Check what a user gave."""
+        x = np.ascontiguousarray(arrays.floats(x, "x").astype(float, copy=False)[...])
+        square = event_axes == "dd"
+        if x.ndim != 1 + len(event_axes) or 0 in x.shape[1:] or (square and np.diff(x.shape)[1]):
+            wanted = ", ".join(["rows", *event_axes]) + "," * (not event_axes)
+            raise ValueError(f"x has shape {x.shape}, but must have shape ({wanted})")
+        if not np.isfinite(x).all():
+            index, where = arrays.first_index(~np.isfinite(x))
+            raise ValueError(f"x must be finite, with no NaN, but is {x[index]}{where}")
+        shares = np.ones(len(x))
+        if weights is not None:
+            shares = arrays.floats(weights, "weights").astype(float)
+            if shares.shape != x.shape[:1]:
+                raise ValueError(f"weights has shape {shares.shape}, but x has shape {x.shape}")
+            if np.any(bad := ~((shares >= 0) & (shares < np.inf))):
+                index, where = arrays.first_index(bad)
+                raise ValueError(
+                    f"weights must be finite and not negative, but is {shares[index]}{where}"
+                )
+            x, shares = x[shares > 0], shares[shares > 0] / shares.max(initial=0)
+        magnitude = np.maximum(x.max(0, initial=0), -x.min(0, initial=0))
+        return cls(x, shares / shares.sum(), weights is not None, magnitude)
+
+    def bulk(self) -> tuple[Floats, Floats]:
+        """Return a central value of each coordinate, and a positive spread. Both are rough."""
+        some = self.x[:: len(self.x) // 1000 + 1]
+        centre = np.sort(some, axis=0)[len(some) // 2]
+        typical = np.median(abs(some - centre), axis=0)
+        widest = np.maximum(self.x.max(0) - centre, centre - self.x.min(0))
+        spread = np.where(typical > 0, np.maximum(typical, 1e-140 * widest), widest)
+        return centre, np.where(spread > 0, spread, np.where(centre == 0, 1.0, abs(centre)))
+
+    def rescaled(self, centre: Any, unit: float = 1.0) -> Self:
+        """Return the sample of ``(x - centre) / unit``."""
+        return self._replace(x=(self.x - centre) / unit, magnitude=self.magnitude / unit)
+
+    def mean(self, values: Floats) -> Any:
+        """Average over the rows."""
+        return np.tensordot(self.shares, values, 1)[()]
+
+    def score(self, dist: Any) -> tuple[float, Values]:
+        """Return the mean log-density, and its gradient by parameter."""
+        value, gradient = dist._score(self.x, self.shares if self.weighted else None)
+        count = 1 if self.weighted else len(self.x)
+        return value / count, {name: part / count for name, part in gradient._asdict().items()}
+
+
+def scatter(residuals: Floats, shares: Floats) -> Covariance:
+    """Return the weighted sum of the rows' outer products."""
+    rows = residuals * np.sqrt(shares)[:, None]
+    if not rows.any():
+        raise ValueError("x has no spread: all its rows are the same")
+    return Covariance._from(MATRIX, rows.T @ rows, "the covariance of x")
+
+
+def full_rank(cov: Covariance) -> Covariance:
+    """Return a `scatter`, for a family that has no singular members."""
+    if cov.rank < cov._d:
+        raise ValueError(
+            f"x is collinear, or has too few rows: its covariance has rank {cov.rank} of {cov._d}"
+        )
+    return cov
