@@ -1,8 +1,19 @@
+import importlib.util
+
 import numpy as np
 import pytest
 from hypothesis import settings
 
 import nbdist
+
+# These run in processes of their own.
+collect_ignore = [
+    "tests/processes/guarded.py",
+    "tests/processes/threads.py",
+    "tests/cuda/simulated.py",
+]
+if importlib.util.find_spec("numba_cuda") is None:
+    collect_ignore += ["nbdist/cuda", "tests/cuda", "tests/ptx.py"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -28,12 +28,13 @@ def _window(*samples: Any) -> Any:
 
 
 def _curve(dist: Any, data: Any, window: Any, ax: Any) -> None:
+    low, high = window
     if dist._discrete:
-        edges = np.arange(math.floor(window[0]), math.ceil(window[1]) + 2) - 0.5
+        edges = np.arange(math.floor(low), math.ceil(high) + 2) - 0.5
         x, style = edges[:-1] + 0.5, {"marker": "o", "linestyle": "none"}
     else:
-        edges = np.linspace(*window, int(np.clip(2.5 * len(data) ** (1 / 3) + 8, 12, 100)))
-        x, style = np.linspace(*window, 1001), {}
+        edges = np.linspace(low, high, int(np.clip(2.5 * len(data) ** (1 / 3) + 8, 12, 100)))
+        x, style = np.linspace(low, high, 1001), {}
     if len(data):
         # Rows outside the window still count, so the bars stay on the density's scale.
         weights = np.full(len(data), 1 / (len(data) * (edges[1] - edges[0])))
@@ -47,7 +48,7 @@ def _contours(dist: Any, data: Any, draws: Any, window: Any, ax: Any) -> None:
     def logpdf(points: Any) -> Any:
         return dist._evaluate("logpdf", points.reshape(*points.shape[:-1], *dist.event_shape))
 
-    grid = np.meshgrid(*[np.linspace(*ends, 301) for ends in window])
+    grid = np.meshgrid(*[np.linspace(low, high, 301) for low, high in window])
     values = logpdf(np.stack(grid, axis=-1))
     if np.isfinite(values).mean() < 0.01:
         raise ValueError("a singular distribution has no contours: plot a marginal([i]) of it")

@@ -13,6 +13,7 @@ from typing import Any
 from nbdist._engine.apply import single
 from nbdist._engine.formula import RESULT, STREAM, TOTAL, WORK, Formula, Role, Slot
 from nbdist._jit import Real, rint, select
+from nbdist._jit.calls import cached
 from nbdist._jit.compiler import wrapping
 from nbdist.kernels.elementary import INF, exp, isnan
 
@@ -47,7 +48,7 @@ def arguments(function: Any) -> tuple[str, ...]:
     return getattr(function, "arguments", None) or tuple(inspect.signature(function).parameters)
 
 
-@functools.cache
+@cached
 def slot(family: Any, field: str) -> Slot:
     """Return how kernels get a field. A derived array has the shape of a point."""
     if field in family._parameters:
@@ -55,7 +56,7 @@ def slot(family: Any, field: str) -> Slot:
     return Slot(Role.READ, len(family.event_axes) * ("out" in arguments(find(family, field))))
 
 
-@functools.cache
+@cached
 def bind(family: Any, method: str) -> Binding:
     """Return the kernel behind a method or a derived field."""
     function, names = resolve(family, method)
@@ -74,7 +75,7 @@ def bind(family: Any, method: str) -> Binding:
     return Binding(Formula(function, (*slots, *returns)), fields, "out" in names, function.work)
 
 
-@functools.cache
+@cached
 def resolve(family: Any, method: str) -> tuple[Any, tuple[str, ...]]:
     """Return a method's kernel and the names of its arguments."""
     if method in ("loglik", "pdf"):
@@ -114,7 +115,7 @@ def _exponential(logpdf: Any) -> Any:
     return exponential
 
 
-@functools.cache
+@cached
 def derived(family: Any) -> tuple[str, ...]:
     """Return the derived fields that compiled code may need, each after those it rests on."""
     order: dict[str, None] = {}

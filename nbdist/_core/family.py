@@ -24,7 +24,7 @@ from nbdist._engine.routing import backend
 class Family(Immutable):
     """Holds checked parameters, derives constants from them, and runs kernels on both."""
 
-    kernels: ClassVar[Any]
+    kernels: Any
     """A module or class that holds the family's kernels."""
     event_axes: ClassVar[str] = ""
     """A letter for each axis of a point, from the parameters' axes."""
@@ -74,6 +74,7 @@ class Family(Immutable):
             self._require(condition)
 
     def _hold(self, values: dict[str, Any], singular: str) -> None:
+        family: Any = type(self)
         shapes, fields, precision = [], {}, None
         for name, parameter in self._parameters.items():
             value = values[name]
@@ -82,7 +83,7 @@ class Family(Immutable):
             if type(value) is not float and precision is not F64:
                 precision = F32 if value.dtype.itemsize == 4 else F64
         state = self.__dict__
-        state["batch_shape"], state["event_shape"] = measure(type(self), *shapes)
+        state["batch_shape"], state["event_shape"] = measure(family, *shapes)
         state["_values"], state["_singular"] = values, singular
         state["_fields"], state["_quick"] = fields, {}
         state["_precision"], state["dtype"] = precision, F64 if precision is None else precision

@@ -118,6 +118,7 @@ def pack(
     batch, d, flag = shape[: -form.rank], shape[-1], float(given.itemsize == 4)
     packed = np.empty(batch + (factoring.packed_size(d, d if form.rank == 2 else 1),))
     given = given.astype(F64) if flag else given
+    status: Any
     if form.lapack and d >= LAPACK_FROM:
         status = np.empty(batch)
         whitener, root, _ = parts(packed, form, d)

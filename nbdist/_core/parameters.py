@@ -81,9 +81,9 @@ class Parameter:
     def take(self, value: Any, singular: str) -> Any:
         """Return a checked copy to store: a Python float stays one, so that it does not promote."""
         if type(value) in arrays.PYTHON_NUMBERS and not self.axes:
-            stored = float(value)
-            if self.domain.accepts(stored):
-                return stored
+            number = float(value)
+            if self.domain.accepts(number):
+                return number
         stored = arrays.floats(value, self.name).copy()
         batch_ndim = stored.ndim - len(self.axes)
         if batch_ndim < 0 or (not stored.size and 0 in stored.shape[batch_ndim:]):
@@ -93,7 +93,7 @@ class Parameter:
         if np.count_nonzero(accepted) < stored.size:
             index, where = arrays.first_index(~accepted)
             raise ValueError(f"{self.name} must be {self.domain.text}, not {stored[index]}{where}")
-        stored.setflags(False)
+        stored.setflags(write=False)
         return stored if stored.ndim else stored[()]
 
     def shape(self, value: Any) -> tuple[int, ...]:

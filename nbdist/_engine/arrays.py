@@ -75,7 +75,7 @@ def clean(array: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
             values = np.array(array.data, dtype)
             np.copyto(values, np.nan, where=array.mask)
             return values
-        return np.require(array, dtype, "AE")
+        return np.require(array, dtype, ["A", "E"])
 
 
 def floats(value: Any, name: str) -> NDArray[Any]:

@@ -107,7 +107,8 @@ def _emit_task(
 def _emit_point(
     kernel: Call, operands: list[Operand], context: Any, builder: Any, where: Any, fail: Any
 ) -> None:
-    args = [o.argument(*where) for o in operands if not o.slot.is_returned]
+    row, at, count = where
+    args = [o.argument(row, at, count) for o in operands if not o.slot.is_returned]
     result = kernel.emit(context, builder, *args, on_error=fail)
     if isinstance(kernel.returns, types.BaseTuple):
         results = zip(cgutils.unpack_tuple(builder, result), kernel.returns, strict=True)
@@ -115,7 +116,7 @@ def _emit_point(
         results = zip([result], [kernel.returns], strict=True)
     for o in operands:
         value = context.cast(builder, *next(results), o.type) if o.slot.is_returned else None
-        o.finish(*where, value)
+        o.finish(row, at, count, value)
 
 
 def _emit_scratch(context: Any, builder: Any, tiled: list[Operand], fail: Any) -> ir.Value:

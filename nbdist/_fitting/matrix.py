@@ -19,12 +19,13 @@ def _side(residuals: Floats, shares: Floats, other: Covariance) -> Covariance:
 
 
 def _flip_flop(
-    sample: Sample, mean: Any, row: Any, column: Any, robust: bool = False
+    sample: Sample, given: list[Any], robust: bool = False
 ) -> tuple[Floats, Covariance, Covariance, bool]:
-    """Fit those of the three that are None, and tell whether they settled.
+    """Fit the mean and the two sides where `given` has None, and tell whether they settled.
 
     With `robust`, far points count for less, which gives a start for heavy tails.
     """
+    mean, row, column = given
     x, (centre, spread), shares = sample.x, sample.bulk(), sample.shares
     M = centre if mean is None else mean
     S = row or Covariance.from_diagonal(np.square(spread / spread.max(0)).max(1))
@@ -54,7 +55,7 @@ def _balanced(row: Covariance, column: Covariance) -> tuple[Covariance, Covarian
 
 def fit_normal(family: Any, sample: Sample, fixed: Values) -> Found:
     """Fit a matrix normal."""
-    mean, row, column, settled = _flip_flop(sample, *map(fixed.get, family._parameters))
+    mean, row, column, settled = _flip_flop(sample, [*map(fixed.get, family._parameters)])
     if not fixed.keys() & {"rowcov", "colcov"}:
         row, column = _balanced(row, column)
     return Found({"mean": mean, "rowcov": row, "colcov": column}, "" if settled else STALLED)
@@ -65,7 +66,7 @@ def fit_t(family: Any, sample: Sample, fixed: Values) -> Found:
     sides = [name for name in ("rowscale", "colscale") if name not in fixed]
     tied = sides[0] if sides else None
     loc, row, column, _ = _flip_flop(
-        sample, *map(fixed.get, ("loc", "rowscale", "colscale")), robust=True
+        sample, [*map(fixed.get, ("loc", "rowscale", "colscale"))], robust=True
     )
     plain = search.likelihood(family, sample, fixed)
 
@@ -80,7 +81,7 @@ def fit_t(family: Any, sample: Sample, fixed: Values) -> Found:
             gradient["df"] += np.sum(gradient[tied] * free[tied]) / (2 * df)
         return value, gradient
 
-    at = {"df": 4.0, "loc": loc, "rowscale": row.cholesky, "colscale": column.cholesky}
+    at: Values = {"df": 4.0, "loc": loc, "rowscale": row.cholesky, "colscale": column.cholesky}
     for _ in range(3):
         charts = {
             "df": _freedom(at["df"]),

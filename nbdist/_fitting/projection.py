@@ -5,6 +5,7 @@ regression. In whitened data the best regression is the same for every direction
 is to find a unit vector, and a `UESN` for the projection on it.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from nbdist.kernels import gaussian, one_sided
 
 TAUS = (-1e3, 8.0)
 """At these ends the latent variable is exponential to 1e-6, and normal to rounding."""
-_STEEPEST = 1e4  # beyond this slant, `wall` does better than a climb
+_STEEPEST = {True: 30.0, False: 1e5}  # the slant in a rough climb, and in a full one
 _SMALL = 2000  # up to this many rows, the likelihood may have many summits
 
 
@@ -30,8 +31,9 @@ class Projection(NamedTuple):
     height: float
     direction: Floats
     law: Any
+    at: Values | None = None
+    """Where a climb ended; None for a wall."""
     converged: bool = True
-    on_wall: bool = False
 
 
 @kernel(simd=True)
@@ -41,18 +43,20 @@ def _cumulant(tau: Real, order: Real) -> Real:
     return select(order == 1.0, one_sided.mean(tau), rest)
 
 
-def _climb(z: Sample, direction: Floats, slant: float, tau: float, free_tau: bool) -> Projection:
+def _climb(z: Sample, start: Values, free_tau: bool, rough: bool) -> Projection:
     """Climb in the law's mean and deviation, which do not drift as its shape changes.
 
     `slant` is the latent part's deviation over the normal part's.
     """
+    direction, tau = start["direction"], float(start["tau"])
+    steepest = _STEEPEST[rough]
 
     def member(free: Values) -> tuple[Any, Floats, Floats]:
         at = float(free.get("tau", tau))
         cumulants = evaluate(_cumulant, tau=at, order=np.arange(1.0, 4.0)) if free_tau else pinned
         noise = float(np.exp(free["log_sd"]) / np.hypot(1.0, free["slant"]))
         alpha = float(noise * free["slant"] / np.sqrt(cumulants[1]))
-        vector = free.get("direction", direction)
+        vector = free["direction"] if turns else direction
         law = UESN(alpha, float(free["mean"] - alpha * cumulants[0]), noise, at)
         return law, vector / np.linalg.norm(vector), cumulants
 
@@ -75,21 +79,25 @@ def _climb(z: Sample, direction: Floats, slant: float, tau: float, free_tau: boo
     turns, line = len(direction) > 1, z._replace(x=z.x @ direction)
     pinned = evaluate(_cumulant, tau=tau, order=np.arange(1.0, 4.0))
     charts = {
-        "mean": search.linear(0.0),
-        "log_sd": search.linear(0.0),
-        "slant": search.hyperbolic(slant, -_STEEPEST, _STEEPEST),
+        "mean": search.linear(start["mean"]),
+        "log_sd": search.linear(start["log_sd"]),
+        "slant": search.hyperbolic(start["slant"], -steepest, steepest),
     }
     charts |= {"tau": search.hyperbolic(tau, *TAUS)} if free_tau else {}
     charts |= {"direction": search.linear(direction)} if turns else {}
-    summit = search.climb(objective, charts)
+    summit = search.climb(objective, charts, rough)
     law, u, _ = member(summit.values)
-    return Projection(summit.height, u, law, summit.converged)
+    return Projection(
+        summit.height, u, law, start | summit.values | {"direction": u}, summit.converged
+    )
 
 
 def _nearest_face(x: Floats, u: Floats) -> Floats:
     """Turn `u` to the inward normal of a face of the rows' hull, locally the nearest to 0."""
-    near = np.argsort(x @ u)[: 20 * len(u)] if len(u) > 1 else None
-    for _ in range(100 if near is not None else 0):
+    if len(u) == 1:
+        return u
+    near = np.argsort(x @ u)[: 20 * len(u)]
+    for _ in range(100):
         # With the face at w.x = -1, a longer w is a nearer face.
         limit = 1e3 / -np.min(x @ u)
         w = linprog(-u, -x[near], np.ones(len(near)), bounds=(-limit, limit)).x
@@ -122,12 +130,13 @@ def _wall(z: Sample, direction: Floats, tau: float | None, grain: Floats) -> Pro
     if tau is None:
         ends = np.arcsinh(TAUS)
         inside = minimize_scalar(loss, bounds=ends, options={"xatol": 1e-9}).x
-        tau = float(np.sinh(min(*ends, inside, key=loss)))
+        places = np.array([*ends, inside])
+        tau = math.sinh(places[np.argmin([loss(v) for v in places])])
     # The normal part must stay well above the rounding of the location.
     rounding = abs(u) @ grain + np.finfo(float).eps * (1 + tau * tau)
     noise = max(1e-6 / max(len(y), 100), 16 * rounding)
     law = UESN(1 / rate(tau), -t - 6 * noise, noise, tau)
-    return Projection(z._replace(x=y).score(law)[0], u, law, on_wall=True)
+    return Projection(z._replace(x=y).score(law)[0], u, law)
 
 
 def _directions(z: Sample, root: Floats) -> list[Floats]:
@@ -150,8 +159,22 @@ def best(z: Sample, root: Floats, tau: float | None, grain: Floats) -> Projectio
     """
     directions = _directions(z, root)
     directions += [-u for u in directions[:1] if len(z.x) <= _SMALL]
-    starts = [0.0, -4.0, 2.0] if tau is None else [tau]
-    found = [_climb(z, u, 1.0, start, tau is None) for u in directions for start in starts]
-    leads = [np.copysign(1.0, each.law.alpha) * each.direction for each in found] + directions
-    distinct = [u for i, u in enumerate(leads) if all(u @ v < 1 - 1e-6 for v in leads[:i])]
-    return max(found + [_wall(z, u, tau, grain) for u in distinct], key=lambda each: each.height)
+    start: Values = {"mean": 0.0, "log_sd": 0.0, "slant": 1.0, "tau": tau or 0.0}
+    found = [_climb(z, start | {"direction": u}, False, True) for u in directions]
+    if tau is None:
+        starts = [start | {"direction": u, "tau": t} for u in _leads(found) for t in (-4.0, 2.0)]
+        starts += [max(found, key=_height).at or start]
+        found = [_climb(z, each, True, True) for each in starts]
+    walls = [_wall(z, u, tau, grain) for u in _leads(found, *directions)]
+    summit = _climb(z, max(found, key=_height).at or start, tau is None, False)
+    return max(summit, *walls, *[_wall(z, u, tau, grain) for u in _leads([summit])], key=_height)
+
+
+def _height(projection: Projection) -> float:
+    return projection.height
+
+
+def _leads(found: list[Projection], *others: Floats) -> list[Floats]:
+    """Return the distinct directions in which the laws are skewed to the right."""
+    leads = [*[np.copysign(1.0, each.law.alpha) * each.direction for each in found], *others]
+    return [u for i, u in enumerate(leads) if all(u @ v < 0.999 for v in leads[:i])]

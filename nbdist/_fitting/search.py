@@ -11,7 +11,7 @@ from nbdist._core.parameters import MatrixParameter
 from nbdist._fitting.sample import Sample, Values
 from nbdist.distributions.roots import Floats
 
-_OPTIONS = {"ftol": 1e-16, "gtol": 1e-10, "maxcor": 30, "maxiter": 500, "maxls": 40}
+_OPTIONS = {"ftol": 1e-16, "gtol": 1e-10, "maxcor": 30, "maxls": 40}
 _FLAT = 1e-5  # a slope of the mean log-density that rounding can account for
 
 
@@ -63,8 +63,16 @@ def factor(L: Floats) -> Chart:
     return Chart(np.zeros(len(diagonal)), value, pull)
 
 
-def climb(objective: Callable[[Values], tuple[float, Values]], charts: dict[str, Chart]) -> Summit:
-    """Maximise a function that returns its value and its gradient by name."""
+def climb(
+    objective: Callable[[Values], tuple[float, Values]],
+    charts: dict[str, Chart],
+    rough: bool = False,
+) -> Summit:
+    """Maximise a function that returns its value and its gradient by name.
+
+    A `rough` climb only shows which summit a start leads to.
+    """
+    options = _OPTIONS | ({"maxiter": 60, "gtol": _FLAT} if rough else {"maxiter": 500})
     sizes = [np.size(chart.start) for chart in charts.values()]
     bounds = np.repeat([chart.bounds for chart in charts.values()], sizes, axis=0)
     start = np.concatenate([np.ravel(chart.start) for chart in charts.values()])
@@ -83,8 +91,8 @@ def climb(objective: Callable[[Values], tuple[float, Values]], charts: dict[str,
         slope = np.concatenate([np.ravel(charts[k].pull(u, gradient[k])) for k, u in at.items()])
         return (-value, -slope) if np.isfinite(value + slope.sum()) else (1e30, np.zeros_like(flat))
 
-    for _ in range(4):
-        end = minimize(descent, start, jac=True, method="L-BFGS-B", bounds=bounds, options=_OPTIONS)
+    for _ in range(1 if rough else 3):
+        end = minimize(descent, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         step = np.clip(end.x - end.jac, *bounds.T) - end.x
         converged = bool(end.fun < 1e30 and abs(step).max() < _FLAT)
         if converged or np.array_equal(start, end.x):

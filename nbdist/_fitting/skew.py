@@ -52,7 +52,7 @@ def fit(family: Any, sample: Sample, fixed: Values) -> Found:
     values = search.parameters(family, _embed(family, mean, root, best.direction, best.law))
     values["scale"] = search.as_matrix(values["scale"])
     unidentified = free_tau and _tau_runs_off(best.law.tau, abs(best.law.alpha / best.law.scale))
-    return Found(values, _cause(best.on_wall, unidentified, best.converged))
+    return Found(values, _cause(best.at is None, unidentified, best.converged))
 
 
 def _cause(edge: bool, unidentified: bool, converged: bool) -> str:

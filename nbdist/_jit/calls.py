@@ -1,14 +1,20 @@
 """Make a Python callable known to Numba, on the CPU and on CUDA alike."""
 
+import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from numba.core import errors, types
 from numba.core.imputils import impl_ret_borrowed, lower_builtin
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def cached(function: F) -> F:
+    """`functools.cache`, with the signature kept: mypy does not know that a class is hashable."""
+    return cast(F, functools.cache(function))
 
 
 class Call(NamedTuple):

@@ -182,7 +182,7 @@ class _Deferred(JITCodeLibrary):
     def add_ir_module(self, module: ir.Module) -> None:
         # Loops over a few coordinates only lose by being unrolled for an unknown length.
         for function in module.functions:
-            hints = {}
+            hints: dict[ir.Block, Any] = {}
             for block in function.blocks:
                 hints[block] = None
                 for target in block.terminator.operands if block.terminator.opname == "br" else ():

@@ -58,7 +58,9 @@ def locator(dtype: np.dtype[Any], layout: str) -> Any:
     def locate(address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
         if 0 in shape:
             return np.empty(shape, dtype)
-        first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(int(address)), dtype)
+        first = np.frombuffer(
+            memoryview((ctypes.c_char * dtype.itemsize).from_address(int(address))), dtype
+        )
         return np.lib.stride_tricks.as_strided(first, shape, strides)
 
     return locate

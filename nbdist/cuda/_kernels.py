@@ -13,6 +13,7 @@ from nbdist.cuda._runtime import cuda
 
 THREADS = 256
 """The most threads in a block."""
+_WIDE: Any = np.int64  # indices pass 2**31
 _F64 = np.dtype(np.float64)
 
 
@@ -100,11 +101,11 @@ def _direct(variant: Variant) -> Any:
     itemsize = variant.real.itemsize
 
     def direct(job: Job) -> None:
-        thread = np.int64(cuda.blockIdx.x) * cuda.blockDim.x + cuda.threadIdx.x
+        thread = _WIDE(cuda.blockIdx.x) * cuda.blockDim.x + cuda.threadIdx.x
         constants = locate(job.constants[0], (job.constants[1],), (itemsize,))
         own = locate(job.scratch + thread * job.pitch * itemsize, (job.pitch,), (itemsize,))
         total = 0.0
-        for i in range(thread, job.points, np.int64(cuda.gridDim.x) * cuda.blockDim.x):
+        for i in range(thread, job.points, _WIDE(cuda.gridDim.x) * cuda.blockDim.x):
             place = Place(i, unravel(i, job.shape), constants, own, job.unit)
             if sums:
                 total += step(job, place)
@@ -153,7 +154,7 @@ def _tiled(variant: Variant) -> Any:
     def tiled(job: Job) -> None:
         # Shared memory holds a row for each thread (point, result, scratch), then the constants.
         shared = cuda.shared.array(0, real)
-        t, threads = np.int64(cuda.threadIdx.x), np.int64(cuda.blockDim.x)
+        t, threads = _WIDE(cuda.threadIdx.x), _WIDE(cuda.blockDim.x)
         tile, own = view(shared, 0, (threads, job.pitch)), view(shared, t * job.pitch, (job.pitch,))
         stored = locate(job.constants[0], (job.constants[1],), (itemsize,))
         if staged:

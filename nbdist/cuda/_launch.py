@@ -90,7 +90,7 @@ def plan(
     last = next(i for i, slot in enumerate(slots) if slot.is_output)
     result = "array" if slots[last].rank else "sum" if slots[last].role is Role.ADD else "number"
     moved = [i for i in (0, last) if i in steps and slots[i].rank]
-    rows = {i: _as_rows(strided(i)) for i in moved}
+    rows: dict[int, Any] = {i: _as_rows(strided(i)) for i in moved}
     work = sum(n for slot, n in zip(slots, operands, strict=True) if slot.role is Role.WORK)
     # An odd pitch spreads the threads' rows over the banks of shared memory.
     pitch = (work + sum(math.prod(strided(i).shape) for i in moved)) | 1

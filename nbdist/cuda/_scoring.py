@@ -104,7 +104,8 @@ def loglik(dist: Any, x: Any) -> Any:
     with (owner := _owner(x)).active():
         points = _input(owner, x)
         result = describe(owner.empty((), arrays.F64))
-        return _run(dist, "loglik", points, result, *dist._fit_points(x, points), owner)
+        shape, real = dist._fit_points(x, points)
+        return _run(dist, "loglik", points, result, shape, real, owner)
 
 
 def sample(dist: Any, counters: Counters, size: Any, out: Any) -> Any:

@@ -119,7 +119,7 @@ class MultivariateNormal(Elliptical):
 
     def _entropy(self) -> Any:
         cov = self._values["cov"].astype(np.float64)
-        return (cov.rank * np.log(2 * np.pi * np.e) + cov.logdet) / 2
+        return (cov.rank * (1 + np.log(2 * np.pi)) + cov.logdet) / 2
 
     def _bounds(self, tail: NDArray[Any]) -> tuple[Any, Any]:
         return symmetric_bounds(self.mean, self._var(), Normal().isf(tail))

@@ -18,6 +18,7 @@ from nbdist._core.parameters import REAL, Domain, Parameter
 from nbdist._engine import arrays
 from nbdist._engine.apply import Counters
 from nbdist._jit import Mask, Real, by_precision, kernel
+from nbdist._jit.calls import cached
 from nbdist._jit.compiler import wrapping
 from nbdist.kernels import skew_symmetric
 from nbdist.kernels.elementary import LOG_2
@@ -164,7 +165,10 @@ class SkewSymmetric(ContinuousDistribution):
         if composite.is_none(log_z) and not isinstance(tau, numba.types.Omitted):
             raise numba.TypingError("in compiled code, give log_normalizer whenever you give tau")
         centre = centre_name(base.family)
-        extra = {"tau": 3, "log_normalizer": -LOG_2 if composite.is_none(log_z) else 4}
+        extra: dict[str, Any] = {
+            "tau": 3,
+            "log_normalizer": -LOG_2 if composite.is_none(log_z) else 4,
+        }
         extra["centre"] = f"base_{centre}" if centre else 0.0
         return composite.construct(
             family, context, (base, w, G, tau, log_z), {"base": 0, "G": 2}, extra
@@ -191,7 +195,7 @@ def _renamed(function: Any, names: tuple[str, ...], prefix: str) -> Any:
     return wrapping(function, tag=prefix)(renamed)
 
 
-@functools.cache
+@cached
 def specialise(base: Any, w: Any, G: Any) -> Any:
     """Return the subclass for one choice of families and function, with their fields prefixed."""
     for name, family, needs in (("base", base, "draw"), ("G", G, "logcdf")):

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nbdist
+from tests import manual
 from tests.table import CDF_GROUP
 
 TOLERANCES = {np.dtype(np.float32): 2e-4, np.dtype(np.float64): 1e-11}
@@ -75,3 +76,15 @@ def layouts(n, put, get):
         dist.logpdf(put(wide))
     with pytest.raises(TypeError, match="real numbers"):
         dist.logpdf(put(x + 0j))
+
+
+def examples(particles, chains, steps, threads):
+    from docs.examples import metropolis_cuda, particle_filter
+
+    manual.run(manual.ROOT / "docs" / "cuda.md")
+    observations, exact = particle_filter.data(4)
+    estimate = particle_filter.log_evidence(observations, particles, threads=threads)
+    assert abs(estimate - exact) < 8 / particles**0.5
+    target, states = metropolis_cuda.TARGET, metropolis_cuda.sample(chains, steps, threads)
+    assert np.all(abs(states.mean(0) - target.mean) < 4 * target.std / chains**0.5)
+    assert_allclose(states.std(0), target.std, rtol=4 / chains**0.5)

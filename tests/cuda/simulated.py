@@ -59,3 +59,7 @@ def test_a_users_kernel():
     score[1, 2](nbdist.cuda.to_device(batch), x, out)
     checks.agree(x[1], batch[1].draw(1, 1))
     checks.agree(out, batch.logpdf(x))
+
+
+def test_examples():
+    checks.examples(particles=120, chains=60, steps=8, threads=8)

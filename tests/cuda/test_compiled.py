@@ -138,6 +138,22 @@ def test_handles_launch(monkeypatch, tmp_path):
     assert_launchable(compile_ptx(kernel, *args), *args)
 
 
+def test_the_examples_launch(monkeypatch, tmp_path):
+    from docs.examples import metropolis_cuda, particle_filter
+
+    monkeypatch.setattr(_handle, "upload", np.array)
+    step, target = map(
+        nbdist.cuda.DeviceDistribution, (particle_filter.STEP, metropolis_cuda.TARGET)
+    )
+    for kernel, args in [
+        (particle_filter.advance, (step, step, 1, 0, S3, U3, S3, S3, U3)),
+        (metropolis_cuda.metropolis, (target, U3, S3[None], 9, S3)),
+    ]:
+        ptx = compile_ptx(kernel.py_func, *args)
+        assert spilled_bytes(ptx, tmp_path) == 0
+        assert_launchable(ptx, *args)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_special_linalg_and_random(dtype, tmp_path):
     special, linalg = nbdist.special, nbdist.linalg

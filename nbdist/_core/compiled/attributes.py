@@ -91,7 +91,7 @@ def _attribute(context: Any, ty: Any, name: str) -> Call | None:
     return None
 
 
-def _python_only(owner: type, name: str) -> None:
+def _python_only(owner: type, name: str) -> Any:
     if hasattr(owner, name) and not name.startswith("_"):
         raise errors.TypingError(
             f"{owner.__name__}.{name} works only in Python: call it there, and pass the result in"
@@ -140,7 +140,7 @@ def _covariance_from(form: packing.Form, context: Any, cls: ClassType, given: An
 
 @functools.cache
 def _class_method(ty: ClassType, name: str) -> types.BoundFunction | None:
-    function = getattr(getattr(ty.owner, name, None), "__func__", None)
+    function: Any = getattr(getattr(ty.owner, name, None), "__func__", None)
     forms = {form.method: form for form in (packing.CHOLESKY, packing.PRECISION, packing.DIAGONAL)}
     if ty.owner is Covariance and name in forms:
         typer = functools.partial(_covariance_from, forms[name])

@@ -199,7 +199,9 @@ class _Construction:
             found, value = self.run(function, *args)
             fields[name] = ty.members[name], context.cast(builder, value, found, ty.members[name])
         for condition in family.constraints:
-            self.require(condition.accepts, *map(fields.get, binding.arguments(condition.accepts)))
+            self.require(
+                condition.accepts, *[fields[k] for k in binding.arguments(condition.accepts)]
+            )
         valid = builder.zext(self.valid, cgutils.int8_t)
         no_batch = context.make_tuple(builder, ty.members["batch_shape"], [])
         values = [valid, no_batch, event[1], *[value for _, value in fields.values()]]

@@ -59,8 +59,8 @@ def _matrix_steps(name: str, place: int, form: Form) -> tuple[Any, Any]:
 
     def finish(dist: Any, sums: Any, finite: bool) -> Array:
         d = covariance.dimension(member(dist, name))
-        if square:  # noqa: SIM108 (the two arrays differ in type)
-            out = np.empty((d, d))
+        if square:
+            out: Array = np.empty((d, d))
         else:
             out = np.empty(d)
         gradient(member(dist, name), sums[place], out, np.empty(d))

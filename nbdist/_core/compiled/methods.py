@@ -12,7 +12,7 @@ from nbdist._engine.elementwise import number_type
 from nbdist._engine.formula import Role
 from nbdist._engine.sweep import sweep
 from nbdist._jit import Array, Real, kernel, like, strong
-from nbdist._jit.calls import Call, lent, on_cuda, primitive
+from nbdist._jit.calls import Call, cached, lent, on_cuda, primitive
 from nbdist._jit.compiler import Result, forward, is_none, wrapping
 from nbdist._jit.scratch import cell, empty_for, fill_nan
 from nbdist.kernels.elementary import INF, NAN
@@ -64,7 +64,7 @@ def event_size(dist: Any) -> int:
     return size
 
 
-@functools.cache
+@cached
 def _at_point(family: Any, method: str) -> Any:
     """Return ``kernel(dist, x, out, work)``, for a method with a number as its result."""
     bound = bind(family, method)
@@ -91,7 +91,7 @@ def _at_point(family: Any, method: str) -> Any:
     return at_point
 
 
-@functools.cache
+@cached
 def into(family: Any, method: str) -> Any:
     """Return ``kernel(dist, lead, unit, out, work)``, for a method that writes a point."""
     bound = bind(family, method)
@@ -116,7 +116,7 @@ def into(family: Any, method: str) -> Any:
     return write
 
 
-@functools.cache
+@cached
 def _vector_at_point(family: Any, method: str) -> Any:
     write = into(family, method)
 
@@ -152,7 +152,7 @@ def overlap(a: Array, b: Array) -> bool:
     return bool(a.ctypes.data == b.ctypes.data)
 
 
-@functools.cache
+@cached
 def sweeper(family: Any, method: str) -> Any:
     """Return ``run(dist, lead, count, *outs)``, the engine's loop over one batch axis."""
     bound = bind(family, method)
@@ -190,7 +190,7 @@ def sweeper(family: Any, method: str) -> Any:
     return run
 
 
-@functools.cache
+@cached
 def over_batch(family: Any, method: str, ndim: int) -> Any:
     """Return ``kernel(dist, x, *outs)`` for points with `ndim` batch axes."""
     run, summed = sweeper(family, method), method in ("loglik", "score")
@@ -213,7 +213,7 @@ def over_batch(family: Any, method: str, ndim: int) -> Any:
     return over
 
 
-@functools.cache
+@cached
 def _on_array(family: Any, method: str, ndim: int) -> Any:
     over, impossible = over_batch(family, method, ndim), method in LOG_DENSITIES
     kept = ndim + len(family.event_axes) * bind(family, method).takes_out
@@ -235,7 +235,7 @@ def _on_array(family: Any, method: str, ndim: int) -> Any:
     return on_array
 
 
-@functools.cache
+@cached
 def _loglik(family: Any, ndim: int) -> Any:
     over, at_point = over_batch(family, "loglik", ndim), _at_point(family, "logpdf")
     lone = ndim == 0

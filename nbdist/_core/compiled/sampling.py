@@ -1,6 +1,5 @@
 """`draw` and `rvs` in compiled code."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from nbdist._core.binding import bind
 from nbdist._core.compiled.methods import event_size, fields_for, into, sweeper, unit_for
 from nbdist._core.compiled.types import DistributionType, member
 from nbdist._jit import Array, kernel, like, to_bits, view
-from nbdist._jit.calls import Call
+from nbdist._jit.calls import Call, cached
 from nbdist._jit.compiler import Result, forward, is_none, wrapping
 from nbdist._jit.scratch import empty_for
 from nbdist.kernels.elementary import NAN
@@ -20,7 +19,7 @@ NO_INTEGER = np.iinfo(np.int64).min
 """What a discrete distribution that is not valid draws, in place of NaN."""
 
 
-@functools.cache
+@cached
 def _draw(family: Any) -> Any:
     bound, discrete = bind(family, "draw"), family._discrete
     function, fields = bound.formula.function, fields_for(bound)
@@ -57,7 +56,7 @@ def draw(context: Any, dist: DistributionType, key: Any, counter: Any, out: Any,
     return forward(_draw(dist.family), context, dist, key, counter, out, work)
 
 
-@functools.cache
+@cached
 def _seeder() -> Any:
     from numba.np.random.generator_core import next_uint64
 
@@ -68,7 +67,7 @@ def _seeder() -> Any:
     return seed
 
 
-@functools.cache
+@cached
 def _rvs_one(family: Any) -> Any:
     draw, seed = _draw(family), _seeder()
 
@@ -80,7 +79,7 @@ def _rvs_one(family: Any) -> Any:
     return rvs_one
 
 
-@functools.cache
+@cached
 def _rvs_many(family: Any, size_kind: str, ndim: int, dense: bool) -> Any:
     run, seed, discrete = sweeper(family, "draw"), _seeder(), family._discrete
     from_out, from_tuple = size_kind == "out", size_kind == "tuple"

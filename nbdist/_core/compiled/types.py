@@ -1,6 +1,5 @@
 """Numba types for distributions and covariances. Each is laid out as a tuple, its state."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from nbdist._core.parameters import MatrixParameter
 from nbdist._engine import arrays
 from nbdist._engine.apply import NUMBA_TYPES
 from nbdist._jit.cache import DIGEST
-from nbdist._jit.calls import Call, expose, lent
+from nbdist._jit.calls import Call, cached, expose, lent
 from nbdist.kernels import covariance
 
 
@@ -100,7 +99,7 @@ class DistributionType(StateType):
 
     def __init__(
         self,
-        family: type[Family],
+        family: Any,
         real: types.Type,
         batch_ndim: int,
         forms: tuple[tuple[str, Form], ...],
@@ -154,7 +153,7 @@ class DistributionType(StateType):
         return obj
 
 
-_distribution_type = functools.cache(DistributionType)
+_distribution_type = cached(DistributionType)
 
 
 def type_of(obj: Family | Covariance, context: Any = None) -> StateType:

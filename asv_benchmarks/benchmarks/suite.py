@@ -1,0 +1,95 @@
+"""What asv runs."""
+
+import numba
+import numpy as np
+
+import nbdist
+from tests.table import CDF_GROUP, TABLE
+
+from . import inference, scoring  # noqa: F401 (both add workloads)
+from .workload import WORKLOADS
+
+ROWS = {row.name: row for row in TABLE}
+THREADS = sorted({1, numba.config.NUMBA_NUM_THREADS})
+
+
+class BesidePeers:
+    params = (
+        list(WORKLOADS),
+        ["nbdist", "SciPy", "JAX", "PyTorch", "numba-stats", "scikit-learn", "by hand", "plain"],
+    )
+    param_names = ("work", "by")
+
+    def setup(self, name, contender):
+        contenders = WORKLOADS[name][0]().contenders
+        if contender not in contenders:
+            raise NotImplementedError
+        self.call = contenders[contender]()
+        self.call()
+
+    def time_call(self, *_):
+        self.call()
+
+
+class EveryMethod:
+    methods = ("logpdf", "pdf", "log_weight", "loglik", "mahalanobis", "rvs", *CDF_GROUP)
+    params = (
+        list(ROWS),
+        [*methods, "grad_logpdf", "loglik_and_grad"],
+        ["float32", "float64"],
+        THREADS,
+    )
+    param_names = ("family", "method", "dtype", "threads")
+
+    def setup(self, family, method, dtype, threads):
+        if not ROWS[family].has(method):
+            raise NotImplementedError
+        numba.set_num_threads(threads)
+        dist, n = ROWS[family].make().astype(dtype), 10**5
+        x = np.linspace(0, 1, n, dtype=dtype) if method in ("ppf", "isf") else dist.rvs(n, rng=0)
+        self.method, self.argument = getattr(dist, method), n if method == "rvs" else x
+        self.method(self.argument)
+
+    def time_method(self, *_):
+        self.method(self.argument)
+
+
+class EverySize:
+    params = ([1, 100, 10**4, 10**6, 10**7, 10**8], ["float32", "float64"], THREADS)
+    param_names = ("rows", "dtype", "threads")
+
+    def setup(self, rows, dtype, threads):
+        numba.set_num_threads(threads)
+        self.dist = nbdist.MultivariateNormal(*scoring.gaussian(4, dtype)[:2])
+        self.x, self.out = self.dist.rvs(rows, rng=0), np.ones(rows, dtype)
+        self.dist.logpdf(self.x, self.out)
+
+    def time_logpdf(self, *_):
+        self.dist.logpdf(self.x, self.out)
+
+    def peakmem_logpdf(self, *_):
+        self.dist.logpdf(self.x, self.out)
+
+
+class Fit:
+    params, param_names = list(ROWS), ("family",)
+
+    def setup(self, family):
+        row = ROWS[family]
+        self.bounds = {k: v for k, v in row.params().items() if k in ("lower", "upper")}
+        self.cls, self.x = row.cls, row.make().rvs(10**4, rng=3)
+        self.time_fit(family)
+
+    def time_fit(self, _):
+        self.cls.fit(self.x, **self.bounds)
+
+
+class ColdStart:
+    """Import, build and score with an empty cache. `inference` has the warm start."""
+
+    params, param_names, repeat = list(ROWS), ("family",), 1
+
+    def timeraw_first_call(self, family):
+        dist = ROWS[family].make()
+        code = f"import nbdist; nbdist.{dist!r}.logpdf({dist.rvs(2, rng=0).tolist()})"
+        return code, "import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp()"

@@ -1,0 +1,87 @@
+"""Print nbdist beside PyTorch, JAX and a plain copy on a GPU: ``python -m asv_benchmarks.gpu``."""
+
+import os
+
+import numpy as np
+
+import nbdist
+
+from .benchmarks.scoring import gaussian
+from .report import best
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import jax.scipy.stats
+import torch
+
+BYTES = 2**30
+jax.config.update("jax_enable_x64", True)
+torch.distributions.Distribution.set_default_validate_args(False)
+
+
+def _with_slant(xp, special, mean, W):
+    """Return the skew normal's log-density, up to a constant, as an expert would write it."""
+
+    def logpdf(x):
+        z = (x - mean) @ W.T
+        return special.log_ndtr(xp.sum(z, 1)) - xp.sum(z * z, 1) / 2
+
+    return logpdf
+
+
+def workloads(dtype):
+    """Yield a name, the shape of a point, and the function of nbdist, PyTorch and JAX."""
+    yield (
+        "log_ndtr",
+        (),
+        nbdist.special.log_ndtr,
+        torch.special.log_ndtr,
+        jax.scipy.special.log_ndtr,
+    )
+    for d in 2, 8, 32, 128:
+        mean, cov, _ = gaussian(d, dtype)
+        W = np.linalg.inv(np.linalg.cholesky(cov))
+        on_device = [torch.tensor(array, device="cuda") for array in (mean, cov, W)]
+        yield (
+            f"MultivariateNormal.logpdf, d = {d}",
+            (d,),
+            nbdist.MultivariateNormal(mean, cov).logpdf,
+            torch.distributions.MultivariateNormal(*on_device[:2]).log_prob,
+            lambda x, given=(mean, cov): jax.scipy.stats.multivariate_normal.logpdf(x, *given),
+        )
+        yield (
+            f"MultivariateSkewNormal.logpdf, d = {d}",
+            (d,),
+            nbdist.MultivariateSkewNormal(np.ones(d, dtype), mean, cov).logpdf,
+            _with_slant(torch, torch.special, *on_device[::2]),
+            _with_slant(jax.numpy, jax.scipy.special, mean, W),
+        )
+
+
+def measure(dtype, name, shape, ours, in_torch, in_jax):
+    rows = BYTES // np.dtype(dtype).itemsize // int(np.prod(shape))
+    x = torch.randn((rows, *shape), dtype=getattr(torch, np.dtype(dtype).name), device="cuda")
+    copy, shared, jitted = torch.empty_like(x), jax.dlpack.from_dlpack(x), jax.jit(in_jax)
+
+    def finished(function):
+        return lambda: (function(x), torch.cuda.synchronize())
+
+    calls = {"nbdist": ours, "copy": copy.copy_, "PyTorch": in_torch}
+    calls = {key: finished(function) for key, function in calls.items()}
+    times = best(calls | {"JAX": lambda: jitted(shared).block_until_ready()})
+    share = (x.numel() + rows) / times["nbdist"] / (2 * x.numel() / times["copy"])
+    ratio = min(times["PyTorch"], times["JAX"]) / times["nbdist"]
+    cells = [f"{1e3 * seconds:.2f} ms" for seconds in times.values()]
+    print(
+        "|", " | ".join([name, np.dtype(dtype).name, *cells, f"{ratio:.2g}x", f"{share:.0%}"]), "|"
+    )
+
+
+if __name__ == "__main__":
+    print(torch.cuda.get_device_name(), "with 1 GiB of input\n")
+    print("| Work | dtype | nbdist | Copy | PyTorch | JAX | Speed-up | Of the copy's bandwidth |")
+    print("|---" * 8 + "|")
+    for dtype in np.float32, np.float64:
+        for workload in workloads(dtype):
+            measure(dtype, *workload)

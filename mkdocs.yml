@@ -1,0 +1,20 @@
+site_name: nbdist
+nav:
+  - index.md
+  - Guides: [scoring.md, mcmc.md, cuda.md, fitting.md, esgp.md, custom-families.md, migrating.md]
+  - Reference: [families.md, reference.md, accuracy.md, speed.md, architecture.md]
+theme:
+  name: readthedocs
+  highlightjs: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            heading_level: 3
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false

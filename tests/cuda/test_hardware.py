@@ -1,0 +1,91 @@
+"""The contract on a real GPU: ``pytest tests/cuda/test_hardware.py``. Skipped without one."""
+
+import numpy as np
+import pytest
+from numba import cuda
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nbdist
+import nbdist.cuda
+from tests.cuda import checks
+from tests.table import S3, TABLE, U3
+
+pytestmark = [
+    pytest.mark.skipif(not cuda.is_available(), reason="needs a GPU"),
+    pytest.mark.filterwarnings("ignore:.*Grid size"),
+]
+each_family = pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
+each_precision = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def copiers(library):
+    """Return the functions that copy an array to the device and back."""
+    if library == "numba":
+        return lambda array: cuda.to_device(array.copy("K")), lambda array: array.copy_to_host()
+    module = pytest.importorskip(library)
+    if library == "cupy":
+        return lambda array: module.array(array, order="K"), lambda array: array.get()
+    return lambda array: module.from_numpy(array.copy("K")).cuda(), lambda t: t.cpu().numpy()
+
+
+@each_family
+@each_precision
+def test_family(row, dtype):
+    checks.family(row, dtype, 1001, *copiers("numba"))
+
+
+@pytest.mark.parametrize("d", [1, 2, 7, 32, 45, 128, 300])
+def test_tiles(d):
+    checks.tiles(d, 70_001, *copiers("numba"))
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_layouts(library):
+    checks.layouts(1001, *copiers(library))
+
+
+@each_family
+@each_precision
+def test_members_in_a_users_kernel(row, dtype):
+    @cuda.jit
+    def numbers(dist, x, out, work):
+        i = cuda.grid(1)
+        x[i] = dist.draw(7, i)
+        out[i] = dist.logpdf(x[i])
+
+    @cuda.jit
+    def arrays(dist, x, out, work):
+        i = cuda.grid(1)
+        dist.draw(7, i, x[i], work=work[i])
+        out[i] = dist.logpdf(x[i], work=work[i])
+
+    dist = row.make().astype(dtype)
+    shapes = (64, *dist.event_shape), 64, (64, dist.work_size + 1)
+    x, out, work = (cuda.device_array(shape, dtype) for shape in shapes)
+    (arrays if dist.event_shape else numbers)[2, 32](nbdist.cuda.to_device(dist), x, out, work)
+    checks.agree(x.copy_to_host(), np.array([dist.draw(7, i) for i in range(64)]))
+    checks.agree(out.copy_to_host(), dist.logpdf(x.copy_to_host()))
+
+
+def test_work_follows_the_owners_stream():
+    torch = pytest.importorskip("torch")
+    dist = nbdist.MultivariateNormal(U3, S3)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(2**24, 3, dtype=torch.float64, device="cuda")
+        for _ in range(200):
+            x += 1
+        got = dist.logpdf(x)[-1].item()
+    assert_allclose(got, dist.logpdf(np.full(3, 200.0)), rtol=1e-13)
+    with pytest.raises(TypeError, match="requires grad"):
+        dist.logpdf(x.requires_grad_())
+
+
+def test_more_than_2_to_the_31_elements():
+    cupy = pytest.importorskip("cupy")
+    x = cupy.zeros(2**31 + 5, np.float32)
+    nbdist.special.ndtr(x, out=x)
+    assert_array_equal([x.min().get(), x.max().get()], nbdist.special.ndtr(np.float32(0)))
+
+
+def test_examples():
+    checks.examples(particles=2**16, chains=2**14, steps=200, threads=128)

@@ -1,0 +1,25 @@
+"""Run the code on a page of the manual."""
+
+import doctest
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page):
+    return re.findall(r"^```(python|pycon)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run(page):
+    """Run the blocks in order, check the output of each console session, and return the names."""
+    names, report = {"__name__": page.stem}, []
+    for kind, code in blocks(page):
+        if kind == "python":
+            exec(compile(code, page.name, "exec"), names)
+        else:
+            session = doctest.DocTestParser().get_doctest(code, names, page.name, None, None)
+            doctest.DocTestRunner(verbose=False).run(session, out=report.append, clear_globs=False)
+            names.update(session.globs)
+    assert not report, "".join(report)
+    return names

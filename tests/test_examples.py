@@ -1,0 +1,95 @@
+"""The manual's programs, each against an answer that is known another way."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import nbdist
+
+
+def moments(log_density, *axes):
+    """Return the mean and the deviation of each coordinate, by quadrature on a grid."""
+    grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(axes))
+    logs = np.concatenate([log_density(*part.T[..., None]) for part in np.array_split(grid, 20)])
+    shares = np.exp(logs - logs.max()) / np.exp(logs - logs.max()).sum()
+    mean = shares @ grid
+    return mean, np.sqrt(shares @ (grid - mean) ** 2)
+
+
+def assert_posterior(draws, log_density, points):
+    """Compare with quadrature, on a grid that reaches well past the draws."""
+    spans = zip(draws.min(0) - draws.std(0), draws.max(0) + draws.std(0), strict=True)
+    mean, sd = moments(log_density, *[np.linspace(*span, points) for span in spans])
+    assert np.all(abs(draws.mean(0) - mean) < 0.1 * sd)
+    assert_allclose(draws.std(0), sd, rtol=0.08)
+
+
+def test_the_main_job(capsys):
+    from docs.examples import score
+
+    assert_allclose(*score.main(100_000), rtol=1e-9)
+    assert "177 of 178" in capsys.readouterr().out
+
+
+def test_probit():
+    from docs.examples import probit
+
+    X, y = probit.data([0])
+
+    def log_density(a, b):
+        margins = np.where(y, 1, -1) * (a + b * X[:, 1])
+        return stats.norm.logcdf(margins).sum(1) - ((a**2 + b**2) / (2 * probit.PRIOR_SD**2))[:, 0]
+
+    assert_posterior(probit.sample(X, y, 40_000, np.random.default_rng(0))[500:], log_density, 60)
+    X, y = probit.data(slice(10))
+    beta = probit.sample(X, y, 2000, np.random.default_rng(0))[500:].mean(0)
+    assert np.mean((X @ beta > 0) == y) > 0.93
+
+
+def test_normal_inverse_wishart():
+    from docs.examples import normal_inverse_wishart as example
+
+    X = example.data()
+    (n, d), kappa = X.shape, len(X) + example.KAPPA
+    centre = X.sum(0) / kappa
+    cov = (np.eye(d) + X.T @ X - kappa * np.outer(centre, centre)) / (example.DF + n - d - 1)
+    means, covs = (draws[:, 100:] for draws in example.sample(X, 10_000, 1))
+    assert len(set(means[:, 0, 0])) == 4
+    assert_allclose(means.mean(1), [centre] * 4, atol=0.004)
+    assert_allclose(means.var((0, 1)), np.diag(cov) / kappa, rtol=0.04)
+    assert_allclose(covs.mean((0, 1)), cov, atol=0.001)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_skew_regression():
+    from docs.examples import skew_regression as example
+
+    x, y = example.data()
+
+    def log_density(*theta):
+        intercept, slope, log_scale, alpha = theta
+        dist = nbdist.SkewNormal(alpha, intercept + slope * x, np.exp(log_scale))
+        return dist.logpdf(y).sum(1) + stats.norm(0, 3).logpdf(theta).sum(0)[:, 0]
+
+    assert_posterior(example.sample(x, y, 2500), log_density, 19)
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_emcee():
+    from docs.examples import emcee_pool as example
+
+    def log_density(loc, log_scale):
+        prior = stats.norm(0, 5).logpdf([loc, log_scale]).sum(0)[:, 0]
+        return stats.t.logpdf(example.DATA, 3, loc, np.exp(log_scale)).sum(1) + prior
+
+    assert_posterior(example.sample(1500), log_density, 60)
+
+
+@pytest.mark.slow
+def test_larger_than_memory():
+    from docs.examples import larger_than_memory
+
+    cov = np.eye(8) + 0.5
+    exact = -(np.linalg.slogdet(2 * np.pi * cov)[1] + np.trace(np.linalg.inv(cov))) / 2
+    assert_allclose(larger_than_memory.main(50_000_000), exact, rtol=1e-4)

@@ -1,0 +1,46 @@
+"""Print the manual's table of worst errors: ``python -m tools.accuracy``."""
+
+import numpy as np
+
+from tests import cases, ulps
+from tests.table import TABLE
+
+COLUMNS = {
+    "Density": ("logpdf", "pdf"),
+    "cdf, sf and their logs": ("cdf", "sf", "logcdf", "logsf"),
+    "Quantiles": ("ppf", "isf"),
+    "Mean, variance": ("mean", "var", "cov"),
+    "Shape, entropy": ("skewness", "excess_kurtosis", "entropy"),
+    "Gradients": ("grad_logpdf", "loglik_and_grad"),
+}
+GROUPS = cases.groups()
+
+
+def worst(on, *members):
+    errors = [
+        cases.error(row) for get in members for row in GROUPS.get((on, get), ()) if _has_value(row)
+    ]
+    return f"{max(*errors, 1e-16):.0e}" if errors else ""
+
+
+def _has_value(row):
+    return row["expect"] != "ValueError"
+
+
+def show(*cells):
+    print("|", " | ".join([*cells, *[""] * (1 + len(COLUMNS) - len(cells))]), "|")
+
+
+if __name__ == "__main__":
+    show("", *COLUMNS)
+    show(*["---"] * (1 + len(COLUMNS)))
+    for row in TABLE:
+        show(f"`{row.name}`", *[worst(row.name, *members) for members in COLUMNS.values()])
+    print("\n| `special` | float64 | float32 |\n|---|---|---|")
+    for name in ulps.FUNCTIONS:
+        cells = [
+            f"{ulps.worst(name, dtype, 5000)[0]:.1f} ulp" for dtype in (np.float64, np.float32)
+        ]
+        print(f"| `{name}` |", " | ".join(cells), "|")
+    for name in "log_ndtr_diff", "owens_t", "bvn_cdf", "multigammaln", "multidigamma":
+        print(f"| `{name}` | {worst('special', name)} | |")

@@ -1,0 +1,47 @@
+"""Draw the manual's pictures: ``python -m tools.pictures``."""
+
+import numba
+from matplotlib.figure import Figure
+
+import nbdist
+from tests import manual
+
+FOLDER = manual.ROOT / "docs" / "img"
+S, ONE = [[1.0, 0.5], [0.5, 1.5]], [[1.0]]
+CUBIC = numba.njit(lambda x: x**3 - x)
+
+# For each family: its fixed parameters, the one that varies, and that one's values.
+MEMBERS = {
+    "Normal": ({}, "scale", [1, 2]),
+    "StudentT": ({}, "df", [10, 1]),
+    "TruncatedNormal": ({"upper": 3}, "lower", [-1, 0.5]),
+    "SkewNormal": ({}, "alpha", [-2, 8]),
+    "ExtendedSkewNormal": ({"alpha": 4}, "tau", [-1, 1]),
+    "UESN": ({"scale": 0.5}, "alpha", [-1, 3]),
+    "MultivariateNormal": ({"mean": [0, 0]}, "cov", [S, [[1, -0.9], [-0.9, 1]]]),
+    "MultivariateT": ({"loc": [0, 0], "scale": S}, "df", [30, 4]),
+    "MultivariateSkewNormal": ({"loc": [0, 0], "scale": S}, "alpha", [[5, 0], [2, -4]]),
+    "MultivariateExtendedSkewNormal": (
+        {"alpha": [5, 0], "loc": [0, 0], "scale": S},
+        "tau",
+        [-1, 1],
+    ),
+    "MESN": ({"loc": [0, 0], "scale": S}, "alpha", [[6, 0], [4, -6]]),
+    "MatrixNormal": ({"mean": [[0, 0]], "colcov": S}, "rowcov", [ONE, [[4.0]]]),
+    "MatrixT": ({"loc": [[0, 0]], "rowscale": ONE, "colscale": S}, "df", [30, 4]),
+    "Wishart": ({"scale": ONE}, "df", [3, 10]),
+    "InverseWishart": ({"scale": ONE}, "df", [3, 10]),
+    "SkewSymmetric": ({"base": nbdist.Normal(), "w": CUBIC, "G": nbdist.Normal()}, "tau", [0, -1]),
+}
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for name, (fixed, varied, values) in MEMBERS.items():
+        figure = Figure(figsize=(7, 2.6), layout="constrained")
+        for value, ax in zip(values, figure.subplots(1, 2), strict=True):
+            dist = getattr(nbdist, name)(**fixed, **{varied: value})
+            point = f", for {' x '.join(map(str, dist.event_shape))} matrices"
+            title = f"{varied} = {value}{point * (len(dist.event_shape) == 2)}"
+            dist.plot(ax=ax).set_title(title, fontsize=10)
+        figure.savefig(FOLDER / f"{name}.png", dpi=80)
+    manual.run(manual.ROOT / "docs" / "fitting.md")["figure"].savefig(FOLDER / "wines.png", dpi=90)
