@@ -112,7 +112,7 @@ def _nearest_face(x: Floats, u: Floats) -> Floats:
     return u
 
 
-def _wall(z: Sample, direction: Floats, tau: float | None, grain: Floats) -> Projection:
+def _wall(z: Sample, direction: Floats, given: float | None, grain: Floats) -> Projection:
     """Return a point next to the limit of infinite slant: a normal cut off at the lowest row."""
     u = _nearest_face(z.x, direction)
     y = z.x @ u
@@ -127,11 +127,13 @@ def _wall(z: Sample, direction: Floats, tau: float | None, grain: Floats) -> Pro
         hazard = evaluate(gaussian.inverse_mills, x=tau)
         return r * r * (1 + t * t) / 2 - r * t * tau - np.log(r * hazard)
 
-    if tau is None:
+    if given is None:
         ends = np.arcsinh(TAUS)
         inside = minimize_scalar(loss, bounds=ends, options={"xatol": 1e-9}).x
         places = np.array([*ends, inside])
         tau = math.sinh(places[np.argmin([loss(v) for v in places])])
+    else:
+        tau = given
     # The normal part must stay well above the rounding of the location.
     rounding = abs(u) @ grain + np.finfo(float).eps * (1 + tau * tau)
     noise = max(1e-6 / max(len(y), 100), 16 * rounding)
