@@ -16,7 +16,7 @@ from nbdist._fitting import search
 from nbdist._fitting.sample import Sample, Values
 from nbdist._jit import Real, kernel, select
 from nbdist.distributions.roots import Floats
-from nbdist.distributions.skew_normal import UESN
+from nbdist.distributions.skew_normal import UESN, SkewNormal
 from nbdist.kernels import gaussian, one_sided
 
 TAUS = (-1e3, 8.0)
@@ -43,6 +43,15 @@ def _cumulant(tau: Real, order: Real) -> Real:
     return select(order == 1.0, one_sided.mean(tau), rest)
 
 
+def _plain_score(sample: Sample, law: Any) -> tuple[float, Values]:
+    """Score a `UESN` whose tau is 0 as a `SkewNormal`, whose kernel takes a third of the time."""
+    slant, width = float(law.alpha / law.scale), math.hypot(law.alpha, law.scale)
+    value, g = sample.score(SkewNormal(slant, float(law.loc), width))
+    d_alpha = g["alpha"] / law.scale + g["scale"] * law.alpha / width
+    d_scale = g["scale"] * law.scale / width - g["alpha"] * slant / law.scale
+    return value, {"alpha": d_alpha, "loc": g["loc"], "scale": d_scale, "tau": 0.0}
+
+
 def _climb(z: Sample, start: Values, free_tau: bool, rough: bool) -> Projection:
     """Climb in the law's mean and deviation, which do not drift as its shape changes.
 
@@ -62,8 +71,8 @@ def _climb(z: Sample, start: Values, free_tau: bool, rough: bool) -> Projection:
 
     def objective(free: Values) -> tuple[float, Values]:
         law, u, (mean, variance, third) = member(free)
-        along = z._replace(x=z.x @ u) if turns else line
-        value, g = along.score(law)
+        along = z.along(u) if turns else line
+        value, g = along.score(law) if free_tau or tau else _plain_score(along, law)
         d_alpha, share = g["alpha"] - g["loc"] * mean, 1 / (1 + free["slant"] ** 2)
         gradient = {
             "mean": g["loc"],
@@ -72,11 +81,11 @@ def _climb(z: Sample, start: Values, free_tau: bool, rough: bool) -> Projection:
             "tau": g["tau"] - law.alpha * (g["loc"] * variance + d_alpha * third / (2 * variance)),
         }
         if turns:
-            turn = (z.shares * law.grad_logpdf(along.x)) @ z.x
+            turn = np.einsum("i,ij", z.shares * law.grad_logpdf(along.x), z.x)
             gradient["direction"] = (turn - u * (u @ turn)) / np.linalg.norm(free["direction"])
         return value, gradient
 
-    turns, line = len(direction) > 1, z._replace(x=z.x @ direction)
+    turns, line = len(direction) > 1, z.along(direction)
     pinned = evaluate(_cumulant, tau=tau, order=np.arange(1.0, 4.0))
     charts = {
         "mean": search.linear(start["mean"]),
@@ -115,8 +124,7 @@ def _nearest_face(x: Floats, u: Floats) -> Floats:
 def _wall(z: Sample, direction: Floats, given: float | None, grain: Floats) -> Projection:
     """Return a point next to the limit of infinite slant: a normal cut off at the lowest row."""
     u = _nearest_face(z.x, direction)
-    y = z.x @ u
-    t = -y.min()
+    t = -z.along(u).x.min()
 
     def rate(tau: float) -> float:
         radical = np.sqrt((tau * t) ** 2 + 4 * (1 + t * t))
@@ -136,9 +144,9 @@ def _wall(z: Sample, direction: Floats, given: float | None, grain: Floats) -> P
         tau = given
     # The normal part must stay well above the rounding of the location.
     rounding = abs(u) @ grain + np.finfo(float).eps * (1 + tau * tau)
-    noise = max(1e-6 / max(len(y), 100), 16 * rounding)
+    noise = max(1e-6 / max(len(z.x), 100), 16 * rounding)
     law = UESN(1 / rate(tau), -t - 6 * noise, noise, tau)
-    return Projection(z._replace(x=y).score(law)[0], u, law)
+    return Projection(-loss(math.asinh(tau)), u, law)
 
 
 def _directions(z: Sample, root: Floats) -> list[Floats]:

@@ -69,8 +69,12 @@ class Sample(NamedTuple):
         return self._replace(x=(self.x - centre) / unit, magnitude=self.magnitude / unit)
 
     def mean(self, values: Floats) -> Any:
-        """Average over the rows."""
-        return np.tensordot(self.shares, values, 1)[()]
+        """Average over the rows. BLAS would leave its threads spinning beside the kernels'."""
+        return np.einsum("i,i...", self.shares, values)
+
+    def along(self, direction: Floats) -> Self:
+        """Return the sample of the rows' inner products with a vector."""
+        return self._replace(x=np.einsum("ij,j", self.x, direction))
 
     def score(self, dist: Any) -> tuple[float, Values]:
         """Return the mean log-density, and its gradient by parameter."""
@@ -84,7 +88,8 @@ def scatter(residuals: Floats, shares: Floats) -> Covariance:
     rows = residuals * np.sqrt(shares)[:, None]
     if not rows.any():
         raise ValueError("x has no spread: all its rows are the same")
-    return Covariance._from(MATRIX, rows.T @ rows, "the covariance of x")
+    product = np.einsum("ij,ik", rows, rows) if rows.shape[1] == 1 else rows.T @ rows
+    return Covariance._from(MATRIX, product, "the covariance of x")
 
 
 def full_rank(cov: Covariance) -> Covariance:

@@ -11,7 +11,8 @@ from nbdist._core.parameters import MatrixParameter
 from nbdist._fitting.sample import Sample, Values
 from nbdist.distributions.roots import Floats
 
-_OPTIONS = {"ftol": 1e-16, "gtol": 1e-10, "maxcor": 30, "maxls": 40}
+_DENSE = 30
+"""The most coordinates for SLSQP. L-BFGS-B wakes BLAS's threads, which slow the kernels."""
 _FLAT = 1e-5  # a slope of the mean log-density that rounding can account for
 
 
@@ -72,7 +73,6 @@ def climb(
 
     A `rough` climb only shows which summit a start leads to.
     """
-    options = _OPTIONS | ({"maxiter": 60, "gtol": _FLAT} if rough else {"maxiter": 500})
     sizes = [np.size(chart.start) for chart in charts.values()]
     bounds = np.repeat([chart.bounds for chart in charts.values()], sizes, axis=0)
     start = np.concatenate([np.ravel(chart.start) for chart in charts.values()])
@@ -91,8 +91,11 @@ def climb(
         slope = np.concatenate([np.ravel(charts[k].pull(u, gradient[k])) for k, u in at.items()])
         return (-value, -slope) if np.isfinite(value + slope.sum()) else (1e30, np.zeros_like(flat))
 
+    method = "SLSQP" if len(start) <= _DENSE else "L-BFGS-B"
+    options = {"maxiter": 60, "ftol": 1e-10} if rough else {"maxiter": 500, "ftol": 1e-16}
+    options |= {} if method == "SLSQP" else {"gtol": 1e-10, "maxcor": 30, "maxls": 40}
     for _ in range(1 if rough else 3):
-        end = minimize(descent, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        end = minimize(descent, start, jac=True, method=method, bounds=bounds, options=options)
         step = np.clip(end.x - end.jac, *bounds.T) - end.x
         converged = bool(end.fun < 1e30 and abs(step).max() < _FLAT)
         if converged or np.array_equal(start, end.x):
