@@ -43,6 +43,7 @@ def find(family: Any, name: str) -> Any:
     return getattr(family.kernels, name)
 
 
+@cached
 def arguments(function: Any) -> tuple[str, ...]:
     """Return the names of a kernel's arguments; one that takes ``*args`` lists them itself."""
     return getattr(function, "arguments", None) or tuple(inspect.signature(function).parameters)

@@ -33,6 +33,8 @@ class Distribution(Family):
 
     def loglik(self, x: ArrayLike) -> Any:
         """Return the sum of the log-densities of `x`, in float64 and with no temporary array."""
+        if (total := self._on_few("loglik", x)) is not None:
+            return total
         if elsewhere := backend(x):
             return elsewhere.loglik(self, x)
         points, shape, dtype = self._points(x)
@@ -201,6 +203,8 @@ class ContinuousDistribution(Distribution):
         bound, outs = bind(type(self), "score"), [*arrays, total, *numbers]
         if not self.valid:
             total -= np.inf
+        elif weights is None and (few := self._few_for("score", points)):
+            few.run(points[None], len(points), [out[None, None] for out in outs])
         elif weights is None:
             self._apply(bound, points, outs, shape, dtype)
         else:
@@ -213,7 +217,7 @@ class ContinuousDistribution(Distribution):
         for name, value in self._values.items():
             if isinstance(value, Covariance):
                 sums[name] = packing.gradient(value._form, value._packed, sums[name], value._d)
-            if not np.isfinite(total):
+            if not math.isfinite(total):
                 sums[name][...] = np.nan
         return total[()], self._gradient(*(each[()] for each in sums.values()))
 

@@ -9,15 +9,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from nbdist._core import binding
+from nbdist._core import binding, plain
 from nbdist._core.binding import Binding, bind
 from nbdist._core.covariance import Covariance
 from nbdist._core.immutable import Immutable, show
 from nbdist._core.packing import MATRIX
 from nbdist._core.parameters import Domain, Parameter, measure
 from nbdist._engine import arrays
-from nbdist._engine.apply import Counters, apply
+from nbdist._engine.apply import SMALL_POINT, Counters, apply
 from nbdist._engine.arrays import F32, F64
+from nbdist._engine.few import FewPoints
 from nbdist._engine.routing import backend
 
 
@@ -34,6 +35,7 @@ class Family(Immutable):
     """What the constructor's ``singular`` may be, if it has one; the default first."""
 
     _parameters: ClassVar[dict[str, Parameter]] = {}
+    _plan: ClassVar[Any] = None
     _discrete: ClassVar[bool] = False
     _on_subclass: ClassVar[list[Callable[[type], None]]] = []
     _compiled_attributes: ClassVar[dict[str, Callable[..., Any]]] = {}
@@ -48,17 +50,17 @@ class Family(Immutable):
     valid: bool = True
     """False only for a distribution that compiled code built from bad parameters."""
 
-    _values: dict[str, Any]
     _singular: str
     _precision: np.dtype[Any] | None
     _fields: dict[Any, Any]
-    _quick: dict[str, Any]
+    _quick: dict[Any, Any]
     _origin: str = ""
     """The class method that built it, if gradients are to be in that method's parameters."""
 
     def __init_subclass__(cls) -> None:
         own = {name: value for name, value in vars(cls).items() if isinstance(value, Parameter)}
         cls._parameters = cls._parameters | own
+        cls._plan = plain.plan(cls)
         cls.Gradient = gradient_type(cls, "Gradient", *cls._parameters)
         for announce in cls._on_subclass if cls.__init__ is not Family.__init__ else ():
             announce(cls)
@@ -66,10 +68,9 @@ class Family(Immutable):
     def __init__(self, singular: str = "raise", **values: Any) -> None:
         if singular != "raise" and singular not in self.singular_modes:
             raise ValueError(f"singular must be one of {self.singular_modes}, not {singular!r}")
-        taken = {}
-        for name, parameter in self._parameters.items():
-            taken[name] = parameter.take(values[name], singular)
-        self._hold(taken, singular)
+        if not (self._plan and plain.hold(self.__dict__, self._plan, values, singular)):
+            parameters = self._parameters.items()
+            self._hold({k: p.take(values[k], singular) for k, p in parameters}, singular)
         for condition in self.constraints:
             self._require(condition)
 
@@ -88,9 +89,14 @@ class Family(Immutable):
         state["_fields"], state["_quick"] = fields, {}
         state["_precision"], state["dtype"] = precision, F64 if precision is None else precision
 
+    @functools.cached_property
+    def _values(self) -> dict[str, Any]:
+        """The checked parameters, which `_hold` sets. Scoring needs only the fields."""
+        return plain.values_of(self._plan, self._fields, self.event_shape)
+
     def _require(self, condition: Domain) -> None:
         fields = {name: self._field(name) for name in binding.arguments(condition.accepts)}
-        if not np.all(accepted := condition.accepts(*fields.values())):
+        if (accepted := condition.accepts(*fields.values())) is not True and not np.all(accepted):
             index, where = arrays.first_index(np.logical_not(accepted))
             shape = np.shape(accepted)
             found = [f"{k} = {np.broadcast_to(v, shape)[index]}" for k, v in fields.items()]
@@ -133,9 +139,9 @@ class Family(Immutable):
 
     def _arguments(self, bound: Binding, dtype: np.dtype[Any], *out: Any) -> tuple[Any, ...]:
         """Return what follows the point in a call to `Binding.entry`."""
-        args = []
+        args, fields = [], self._fields
         for name in bound.fields:
-            field = self._fields[name] if name in self._fields else self._field(name)
+            field = fields[name] if name in fields else self._field(name)
             differs = type(field) is np.ndarray and field.dtype is not dtype
             args.append(arrays.clean(field, dtype) if differs else field)
         if bound.work:
@@ -157,6 +163,7 @@ class Family(Immutable):
 
     def _points(self, x: Any) -> tuple[Any, tuple[int, ...], np.dtype[Any]]:
         """Return `x` as an operand, the batch shape of the result, and its precision."""
+        self._require_density()
         points = arrays.source(x, "x")
         return points, *self._fit_points(x, points)
 
@@ -172,14 +179,16 @@ class Family(Immutable):
     def _evaluate(self, method: str, x: Any, out: Any = None) -> Any:
         """Run the kernel behind `method` at each point of `x`."""
         if out is None and not self.batch_shape:
-            # The short way for one clean point: samplers written in Python live here.
+            # The short ways for one clean point, or a few: samplers written in Python live here.
             if type(x) is np.ndarray:
-                clean = x.shape == self.event_shape != () and x.dtype is self.dtype
+                lone = x.shape == self.event_shape != () and x.dtype is self.dtype
             else:
-                clean = not self.event_shape and (type(x) is float or type(x) is self.dtype.type)
-            if clean and (quick := self._quick.get(method) or self._prepare(method)):
+                lone = not self.event_shape and (type(x) is float or type(x) is self.dtype.type)
+            if lone and (quick := self._quick.get(method) or self._prepare(method)):
                 entry, args, number = quick
                 return number(entry((x, *args)))
+            if (result := self._on_few(method, x)) is not None:
+                return result
         if elsewhere := backend(x):
             return elsewhere.evaluate(self, method, x, out)
         bound = bind(type(self), method)
@@ -192,17 +201,52 @@ class Family(Immutable):
             result[...] = -np.inf if method in binding.LOG_DENSITIES else np.nan
         return result[()] if out is None else out
 
+    def _require_density(self) -> None:
+        """Raise if this member of the family cannot score points."""
+
     def _prepare(self, method: str) -> tuple[Any, ...] | None:
-        bound = bind(type(self), method)
+        self._require_density()
+        bound, dtype = bind(type(self), method), self.dtype
         if bound.takes_out or not self.valid:
             return None
-        args = self._arguments(bound, self.dtype)
         # The call holds the GIL, so threads can share its scratch.
-        quick = self._quick[method] = bound.entry(self.dtype), args, self.dtype.type
+        quick = self._quick[method] = bound.entry(dtype), self._arguments(bound, dtype), dtype.type
         return quick
+
+    def _few(self, method: str) -> FewPoints | None:
+        """Return the short way to run a method on a few points, if there is one."""
+        if self.batch_shape or not self.valid or math.prod(self.event_shape) > SMALL_POINT:
+            return None
+        if (few := self._quick.get((method,))) is None:
+            bound = bind(type(self), method)
+            fields = [arrays.clean(np.asarray(self._field(k)), self.dtype) for k in bound.fields]
+            result = F64 if method in ("loglik", "score") else self.dtype
+            result = np.dtype(int) if self._discrete and method == "draw" else result
+            few = FewPoints(bound.formula, fields, bound.work, self.event_shape, self.dtype, result)
+            self._quick[(method,)] = few
+        return few
+
+    def _few_for(self, method: str, x: Any) -> FewPoints | None:
+        """Return `_few` if `x` is a clean and short row of points."""
+        clean = type(x) is np.ndarray and x.dtype is self.dtype and x.flags.aligned
+        if clean and x.ndim and x.shape[1:] == self.event_shape and 0 < x.size <= 2**16:
+            self._require_density()
+            if (few := self._few(method)) and len(x) <= few.most:
+                return few
+        return None
+
+    def _on_few(self, method: str, x: Any) -> Any:
+        """Return a method's result by the short way, or None."""
+        if type(x) is np.ndarray and x.shape == self.event_shape:
+            few = self._few_for(method, row := x[None])
+            return few(row[None], ()) if few else None
+        return few(x[None], (len(x),)) if (few := self._few_for(method, x)) else None
 
     def _sample(self, counters: Counters, size: Any, out: Any) -> Any:
         """Fill an array with draws, which take consecutive counters in C order."""
+        lone = size is None or (type(size) is tuple and not size)
+        if lone and out is None and (few := self._few("draw")):
+            return few((*counters, 1, 1), ())
         if elsewhere := backend(out):
             return elsewhere.sample(self, counters, size, out)
         shape, dtype = self._fit_draws(size, getattr(out, "shape", None))

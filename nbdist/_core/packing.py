@@ -151,5 +151,8 @@ def _gradient_formula(form: Form) -> Formula:
 def gradient(form: Form, packed: NDArray[Any], tangent: NDArray[Any], d: int) -> NDArray[Any]:
     """Turn tangents into gradients in the form that the matrix was given in."""
     out = np.empty((*packed.shape[:-1], *[d] * form.rank))
-    apply(_gradient_formula(form), [packed, tangent, out, d], packed.shape[:-1], F64)
+    if packed.ndim == 1:
+        single(_gradient_formula(form), F64)((packed, tangent, out, np.empty(d)))
+    else:
+        apply(_gradient_formula(form), [packed, tangent, out, d], packed.shape[:-1], F64)
     return out

@@ -11,7 +11,7 @@ from nbdist._core.immutable import index_batch
 from nbdist._core.packing import MATRIX
 from nbdist._engine import arrays
 from nbdist._engine.formula import FACTOR, Role, Slot
-from nbdist._jit import Mask, Real, isfinite, kernel
+from nbdist._jit import Mask, Real, kernel
 from nbdist.kernels import covariance, factoring
 from nbdist.kernels.elementary import INF
 
@@ -30,7 +30,7 @@ class Domain(NamedTuple):
 
 @kernel(simd=True)
 def _finite(x: Real) -> Mask:
-    return isfinite(x)
+    return (x > -INF) & (x < INF)
 
 
 @kernel(simd=True)
@@ -76,6 +76,8 @@ class Parameter:
 
     def show(self, value: Any, dtype: np.dtype[Any]) -> Any:
         """Return a stored value as users see it."""
+        if type(value) is np.ndarray:
+            value.setflags(write=False)
         return dtype.type(value) if type(value) is float else value
 
     def take(self, value: Any, singular: str) -> Any:
@@ -93,7 +95,6 @@ class Parameter:
         if np.count_nonzero(accepted) < stored.size:
             index, where = arrays.first_index(~accepted)
             raise ValueError(f"{self.name} must be {self.domain.text}, not {stored[index]}{where}")
-        stored.setflags(write=False)
         return stored if stored.ndim else stored[()]
 
     def shape(self, value: Any) -> tuple[int, ...]:

@@ -28,6 +28,8 @@ LARGEST_TILE = 2**13
 """Points with more numbers than this go one at a time."""
 _THREADED = 2**16  # the least work that repays starting threads
 _RUN = 64  # a multiple of every lane count
+SMALL_POINT = _RUN
+"""Points with up to this many numbers go in lanes, however few they are."""
 
 _U64 = np.dtype(np.uint64)
 NUMBA_TYPES = {
@@ -188,17 +190,15 @@ def _run_grid(
         # The point itself always comes in lanes, so a kernel can take its type from it.
         varies.append(moves or slot.role is Role.WRITE or (place == 0 and slot.role is Role.READ))
     largest = max([size, *(a[0, 0].size for _, a in sums)])
-    simd = simd and largest <= (LARGEST_TILE if inner >= 8 else _RUN)
-    run = _RUN if simd else 1
-    block = max(min(2**15 // size, 4096), inner * outer * largest // SLAB) // run * run or run
+    simd = simd and largest <= (LARGEST_TILE if inner >= 8 else SMALL_POINT)
+    block = _block(size, inner * outer * largest, simd)
     for place, a in sums:
         grid[place] = np.zeros(
             (outer, inner if varies[place] else -(-inner // block), *a.shape[2:])
         )
 
     loop = _loop(formula, dtype, simd, tuple(varies), _output_types(formula, grid))
-    work = outer * inner * size * (1 + size // 64) * (1 if simd else SCALAR_COST)
-    if work < _THREADED:
+    if outer * inner * _cost(size, simd) < _THREADED:
         loop(0, 1, outer, inner, block, tuple(grid))
     else:
         with threads.pool() as (pool, workers):
@@ -207,6 +207,25 @@ def _run_grid(
     with np.errstate(all="ignore"):
         for place, a in sums:
             a += grid[place].sum(tuple(k for k in (0, 1) if a.shape[k] == 1), keepdims=True)
+
+
+def _block(size: int, numbers: int, simd: bool) -> int:
+    run = _RUN if simd else 1
+    return max(min(2**15 // size, 4096), numbers // SLAB) // run * run or run
+
+
+def _cost(size: int, simd: bool) -> int:
+    return size * (1 + size // 64) * (1 if simd else SCALAR_COST)
+
+
+def row_loop(
+    formula: Formula, size: int, dtype: np.dtype[Any], outputs: tuple[np.dtype[Any], ...]
+) -> tuple[Callable[..., None], int]:
+    """Return the loop that `apply` uses for one row of small points, and its longest block."""
+    simd, slots = formula.function.simd, formula.slots
+    varies = [s.role is Role.WRITE or (i == 0 and s.role is Role.READ) for i, s in enumerate(slots)]
+    most = min(_block(size, 0, simd), _THREADED // _cost(size, simd))
+    return _loop(formula, dtype, simd, tuple(varies), outputs), most
 
 
 def _output_types(formula: Formula, grid: list[Any]) -> tuple[np.dtype[Any], ...]:

@@ -3,10 +3,11 @@
 import functools
 from typing import Any
 
+import numpy as np
 from numba.core import types
 
 from nbdist._engine import arrays
-from nbdist._engine.apply import apply
+from nbdist._engine.apply import apply, single
 from nbdist._engine.formula import NUMBER, RESULT, Formula
 from nbdist._engine.routing import backend
 from nbdist._jit.calls import Call, expose
@@ -25,6 +26,8 @@ def evaluate(function: Any, out: Any = None, check: Any = None, /, **values: Any
 
     On the host, ``check(**values)`` runs first.
     """
+    if out is None and check is None and all(type(value) is float for value in values.values()):
+        return np.float64(single(formula_for(function), arrays.F64)(tuple(values.values())))
     if elsewhere := backend(*values.values()):
         return elsewhere.elementwise(function, out, check, values)
     if check:

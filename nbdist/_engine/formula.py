@@ -24,6 +24,9 @@ class Role(enum.Enum):
     """A float64 output that is added to, and summed over the axes where it has length 1."""
 
 
+_OUTPUTS = (Role.WRITE, Role.ADD)
+
+
 class Slot(NamedTuple):
     """An operand's role, and the number of its event axes. A `dense` item is contiguous."""
 
@@ -37,7 +40,7 @@ class Slot(NamedTuple):
 
     @property
     def is_output(self) -> bool:
-        return self.role in (Role.WRITE, Role.ADD)
+        return self.role in _OUTPUTS
 
     @property
     def is_returned(self) -> bool:

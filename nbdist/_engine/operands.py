@@ -71,8 +71,8 @@ class Operand:
     def tile_array(self) -> ir.Value:
         return borrow(self.context, self.builder, self.type, self.tile, self.shape)
 
-    def unload(self, points: Points, add: bool) -> None:
-        """Emit a copy or an addition of the tile to the points."""
+    def unload(self, points: Points) -> None:
+        """Emit an addition of the tile to the points."""
         builder = self.builder
         *_, rows, columns = INTP(1), INTP(1), *self.shape
         *_, row_step, column_step = INTP(0), INTP(0), *self.strides
@@ -80,7 +80,7 @@ class Operand:
             for j in each(builder, columns):
                 item = builder.gep(self.tile, [builder.add(builder.mul(i, columns), j)])
                 target = points.shifted(builder, i, row_step).shifted(builder, j, column_step)
-                tiles.scatter(builder, target, item, add)
+                tiles.scatter(builder, target, item, add=True)
 
     def argument(self, outer: ir.Value, inner: ir.Value, count: ir.Value) -> ir.Value:
         raise NotImplementedError
@@ -118,8 +118,13 @@ class View(Operand):
         return types.Array(self.dtype, slot.rank, slot.layout, readonly=not slot.is_output)
 
     def argument(self, outer: ir.Value, inner: ir.Value, count: ir.Value) -> ir.Value:
-        data = self.points(outer, inner, count).data
-        return borrow(self.context, self.builder, self.type, data, self.shape, self.strides)
+        points = self.points(outer, inner, count)
+        if self.slot.role is Role.SHARED and self.width == 1:
+            # With a factor for each point, the kernel reads the start of each and skips the rest.
+            ahead = points.shifted(self.builder, INTP(8), points.stride)
+            for line in range(4):
+                tiles.prefetch(self.builder, self.builder.gep(ahead.data, [INTP(64 * line)]))
+        return borrow(self.context, self.builder, self.type, points.data, self.shape, self.strides)
 
 
 class Tile(Operand):
@@ -131,10 +136,10 @@ class Tile(Operand):
 
     def argument(self, outer: ir.Value, inner: ir.Value, count: ir.Value) -> ir.Value:
         if self.slot.role is Role.READ:
-            self._fill(self.points(outer, inner, count))
+            self._move(tiles.fill, self.points(outer, inner, count))
         return self.tile_array()
 
-    def _fill(self, points: Points) -> None:
+    def _move(self, copy: Any, points: Points) -> None:
         builder = self.builder
         *_, rows, columns = INTP(1), *self.shape
         *_, row_step, step = INTP(0), *self.strides
@@ -143,11 +148,11 @@ class Tile(Operand):
         length = builder.select(joined, self.size, columns)
         for i in each(builder, builder.select(joined, INTP(1), rows)):
             target = builder.gep(self.tile, [builder.mul(i, columns)])
-            tiles.fill(builder, points.shifted(builder, i, row_step), length, step, target)
+            copy(builder, points.shifted(builder, i, row_step), length, step, target)
 
     def finish(self, outer: ir.Value, inner: ir.Value, count: ir.Value, value: Any) -> None:
         if self.slot.is_output:
-            self.unload(self.points(outer, inner, count), add=False)
+            self._move(tiles.drain, self.points(outer, inner, count))
 
 
 class Sum(Tile):
@@ -169,12 +174,12 @@ class Sum(Tile):
         if value is not None:
             self.builder.store(self.builder.fadd(self.builder.load(self.tile), value), self.tile)
         if self.varies:
-            self.unload(self.points(outer, inner, count), add=True)
+            self.unload(self.points(outer, inner, count))
             self._clear()
 
     def flush(self, outer: ir.Value, block: ir.Value, count: ir.Value) -> None:
         if not self.varies:
-            self.unload(self.points(outer, block, count)._replace(stride=INTP(0)), add=True)
+            self.unload(self.points(outer, block, count)._replace(stride=INTP(0)))
             self._clear()
 
 

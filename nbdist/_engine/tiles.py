@@ -131,26 +131,66 @@ def fill(
     builder: ir.IRBuilder, points: Points, length: ir.Value, step: ir.Value, tile: ir.Value
 ) -> None:
     """Emit a copy into a tile of `length` coordinates a point, which lie `step` bytes apart."""
-    lanes = tile.type.pointee
-    args = [points.data, points.stride, points.count, length, step, tile]
+    _call(builder, _emit_fill, points, length, step, tile)
+
+
+def drain(
+    builder: ir.IRBuilder, points: Points, length: ir.Value, step: ir.Value, tile: ir.Value
+) -> None:
+    """Emit the reverse of `fill`."""
+    _call(builder, _emit_drain, points, length, step, tile)
+
+
+def _call(builder: ir.IRBuilder, emit: Any, points: Points, *rest: ir.Value) -> None:
+    lanes = rest[-1].type.pointee
+    args = [points.data, points.stride, points.count, *rest]
     form = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
-    name = f"fill.v{lanes.count}{lanes.element.intrinsic_name}"
+    name = f"{emit.__name__}.v{lanes.count}{lanes.element.intrinsic_name}"
     function = cgutils.get_or_insert_function(builder.module, form, name)
     if function.is_declaration:
         # Inlined, it would compete with the kernel for registers.
         function.linkage = "internal"
         function.attributes.add("noinline")
         inside = ir.IRBuilder(function.append_basic_block())
-        _emit_fill(inside, Points(points.item, *function.args[:3]), *function.args[3:])
+        emit(inside, Points(points.item, *function.args[:3]), *function.args[3:])
         inside.ret_void()
     builder.call(function, args)
 
 
+def _has_rows(builder: ir.IRBuilder, points: Points, step: Any, tile: Any) -> ir.Value:
+    full = builder.icmp_signed("==", points.count, INTP(tile.type.pointee.count))
+    return builder.and_(full, builder.icmp_signed("==", step, points.itemsize))
+
+
+def _emit_drain(builder: ir.IRBuilder, points: Points, length: Any, step: Any, tile: Any) -> None:
+    """Transpose in the largest squares that fit a row. The last may overlap the one before."""
+    width, by_rows = tile.type.pointee.count, _has_rows(builder, points, step, tile)
+
+    def move(side: int, group: ir.Value, start: ir.Value) -> None:
+        part = ir.VectorType(points.item, side).as_pointer()
+        items = [builder.gep(tile, [builder.add(start, INTP(k))]) for k in range(side)]
+        columns = [builder.load(builder.gep(builder.bitcast(i, part), [group])) for i in items]
+        first = points.shifted(builder, builder.mul(group, INTP(side)), points.stride)
+        first = first.shifted(builder, start, points.itemsize)
+        for k, row in enumerate(_transpose(builder, columns)):
+            builder.store(row, first.pointer(builder, INTP(k), part.pointee), align=1)
+            prefetch(builder, first.pointer(builder, INTP(width + k)))
+
+    for side in (s for s in (8, 4, 2) if s * points.itemsize.constant <= _registers()[0]):
+        last = builder.sub(length, INTP(side))
+        with builder.if_then(builder.and_(by_rows, builder.icmp_signed(">=", last, INTP(0)))):
+            blocks = builder.udiv(builder.add(length, INTP(side - 1)), INTP(side))
+            for group in each(builder, INTP(width // side)):
+                for block in each(builder, blocks):
+                    move(side, group, smaller(builder, builder.mul(block, INTP(side)), last))
+            builder.ret_void()
+    for j in each(builder, length):
+        store(builder, points.shifted(builder, j, step), builder.load(builder.gep(tile, [j])))
+
+
 def _emit_fill(builder: ir.IRBuilder, points: Points, length: Any, step: Any, tile: Any) -> None:
     width = tile.type.pointee.count
-    full = builder.icmp_signed("==", points.count, INTP(width))
-    by_rows = builder.and_(full, builder.icmp_signed("==", step, points.itemsize))
-    with builder.if_else(by_rows) as (rows, columns):
+    with builder.if_else(_has_rows(builder, points, step, tile)) as (rows, columns):
         with rows:
             _fill_from_rows(builder, points, length, tile)
         with columns:
@@ -158,10 +198,10 @@ def _emit_fill(builder: ir.IRBuilder, points: Points, length: Any, step: Any, ti
                 column = points.shifted(builder, j, step)
                 builder.store(load(builder, column, width), builder.gep(tile, [j]))
                 for line in range(0, width, _LINE // points.itemsize.constant):
-                    _prefetch(builder, column.pointer(builder, INTP(4 * width + line)))
+                    prefetch(builder, column.pointer(builder, INTP(4 * width + line)))
 
 
-def _prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
+def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
     """Ask for memory that a later tile will need. This cannot fault.
 
     Masked loads do not train the hardware's prefetcher: without this, d = 2 is 5 times slower.
@@ -185,7 +225,7 @@ def _fill_from_rows(builder: ir.IRBuilder, points: Points, length: Any, tile: An
             for k in range(height)
         ]
         for k in range(0, height, max(1, _LINE // (columns * points.itemsize.constant))):
-            _prefetch(builder, first.pointer(builder, INTP(width + k)))
+            prefetch(builder, first.pointer(builder, INTP(width + k)))
         for k, vector in enumerate(_transpose(builder, rows)):
             item = builder.gep(tile, [builder.add(start, INTP(k))])
             builder.store(

@@ -79,7 +79,10 @@ def fit_t(family: Any, sample: Sample, fixed: Values) -> Found:
             cause = NORMAL_LIMIT if df == np.inf and "df" not in fixed else ""
             break
         shares = sample.shares * (pulls / sample.mean(pulls))
-        previous, loc = state, fixed["loc"] if "loc" in fixed else sample._replace(shares=shares).mean(x)
+        previous, loc = (
+            state,
+            fixed["loc"] if "loc" in fixed else sample._replace(shares=shares).mean(x),
+        )
         if "scale" not in fixed:
             new = scatter(x - loc, shares)
             first = first or new

@@ -392,13 +392,8 @@ class MESN(MultivariateSkew):
             except ValueError as error:
                 raise ValueError(f"{what} full rank: {error}") from None
 
-    def _points(self, x: Any) -> tuple[Any, tuple[int, ...], np.dtype[Any]]:
+    def _require_density(self) -> None:
         self._require_full_rank()
-        return super()._points(x)
-
-    def _prepare(self, method: str) -> tuple[Any, ...] | None:
-        self._require_full_rank()
-        return super()._prepare(method)
 
     @property
     def log_normalizer(self) -> Any:

@@ -3,8 +3,20 @@
 A function that writes `out` allows it to be the input of the same shape.
 """
 
-from nbdist._jit import Array, Mask, Real, fma, kernel, select, sqrt, zero
-from nbdist.kernels.elementary import INF, NAN, hypot, log
+from nbdist._jit import (
+    Array,
+    Mask,
+    Real,
+    any_lane,
+    by_precision,
+    fma,
+    kernel,
+    select,
+    split_exponent,
+    sqrt,
+    zero,
+)
+from nbdist.kernels.elementary import INF, NAN, hypot, log, log_parts
 
 
 @kernel(simd=True)
@@ -100,12 +112,30 @@ def solve_upper(L: Array, b: Array, out: Array) -> None:
         out[i] = entry / L[i, i]
 
 
-@kernel(simd=True)
-def logdet(L: Array) -> Real:
-    """Return the log-determinant of ``L L.T``."""
+_TAME = (2.0**60, 2.0**500)  # a product of two numbers within this factor of 1 is normal
+
+
+@kernel(simd=True, inline=False)
+def _sum_of_logs(L: Array) -> Real:
     total = zero(L)
     for i in range(len(L)):
         total += log(abs(L[i, i]) + zero(L))
+    return total
+
+
+@kernel(simd=True)
+def logdet(L: Array) -> Real:
+    """Return the log-determinant of ``L L.T``, from one logarithm unless an entry is extreme."""
+    mantissa, exponent, limit = zero(L) + 1.0, zero(L), by_precision(L, _TAME)
+    tame = exponent == 0.0
+    for i in range(len(L)):
+        entry = abs(L[i, i]) + zero(L)
+        tame &= (entry < limit) & (entry > 1.0 / limit)
+        mantissa, shift = split_exponent(mantissa * entry)
+        exponent += shift
+    total = log_parts(mantissa - 1.0, exponent)
+    if any_lane(~tame):
+        total = select(tame, total, _sum_of_logs(L))
     return 2.0 * total
 
 

@@ -51,13 +51,17 @@ class Factor(NamedTuple):
 
 
 @kernel(simd=True)
+def _factor(cov: Array, d: int, rank: int, layout: int, restricted: bool) -> Factor:
+    rank, step, size = (d, 0, d) if layout == DIAGONAL else (rank, d, d * d)
+    whitener, root = view(cov, HEADER + d, (size,)), view(cov, HEADER + d + size, (size,))
+    return Factor(d, rank, layout, restricted, step, view(cov, HEADER, (d,)), whitener, root)
+
+
+@kernel(simd=True)
 def unpack(cov: Array) -> Factor:
     """Read a packed covariance."""
-    d, layout = int(cov[DIMENSION]), int(cov[LAYOUT])
-    rank, step, size = (d, 0, d) if layout == DIAGONAL else (int(cov[RANK]), d, d * d)
-    whitener, root = view(cov, HEADER + d, (size,)), view(cov, HEADER + d + size, (size,))
-    slack = view(cov, HEADER, (d,))
-    return Factor(d, rank, layout, cov[SUPPORT] == SUBSPACE, step, slack, whitener, root)
+    d, rank, layout = int(cov[DIMENSION]), int(cov[RANK]), int(cov[LAYOUT])
+    return _factor(cov, d, rank, layout, cov[SUPPORT] == SUBSPACE)
 
 
 @kernel(simd=True)
@@ -117,14 +121,15 @@ def whitened_four(f: Factor, i: int, x: Array, loc: Array) -> tuple[Real, Real, 
     """Return coordinates `i` to ``i + 3`` of ``W (x - loc)``, for a layout other than diagonal.
 
     This is the inner loop of every vector family. Four sums stay in registers, so each
-    load of `x` feeds four multiplications. Rows past the end repeat the last one.
+    load of `x` feeds four multiplications. In a general layout, rows past the end repeat the
+    last one.
     """
-    last = f.d - 1
+    last = i + 3 if f.layout == TRIANGULAR else f.d - 1
     w0, w1 = view(f.whitener, i * f.d, (f.d,)), view(f.whitener, min(i + 1, last) * f.d, (f.d,))
     w2 = view(f.whitener, min(i + 2, last) * f.d, (f.d,))
     w3 = view(f.whitener, min(i + 3, last) * f.d, (f.d,))
     z0 = z1 = z2 = z3 = zero(x, loc, f.whitener)
-    for j in range(np.uint64(min(i + 4, f.d) if f.layout == TRIANGULAR else f.d)):
+    for j in range(np.uint64(i + 4 if f.layout == TRIANGULAR else f.d)):
         r = x[j] - loc[j]
         z0, z1, z2, z3 = fma(w0[j], r, z0), fma(w1[j], r, z1), fma(w2[j], r, z2), fma(w3[j], r, z3)
     return z0, z1, z2, z3
@@ -233,13 +238,23 @@ def settle_nan(value: Real, x: Array, limit: Real) -> Real:
     return value
 
 
-@kernel(simd=True)
-def distance(x: Array, loc: Array, cov: Array) -> Real:
-    """Return the squared Mahalanobis distance; infinite off the support."""
+@kernel(simd=True, inline=False)
+def _any_distance(x: Array, loc: Array, cov: Array) -> Real:
     f = unpack(cov)
     q = _square_sum(f, x, loc)
     if f.restricted:
         q = select(is_off_support(f, x, loc, sqrt(q)), INF, q)
+    return q
+
+
+@kernel(simd=True)
+def distance(x: Array, loc: Array, cov: Array) -> Real:
+    """Return the squared Mahalanobis distance; infinite off the support."""
+    if cov[LAYOUT] == TRIANGULAR:
+        # With its layout a constant, the usual case is compiled without the others' tests.
+        q = _square_sum(_factor(cov, len(x), len(x), TRIANGULAR, False), x, loc)
+    else:
+        q = _any_distance(x, loc, cov)
     return settle_nan(q, x, INF)
 
 

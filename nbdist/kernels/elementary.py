@@ -86,7 +86,7 @@ def expm1(x: Real) -> Real:
 
 
 @kernel(simd=True)
-def _log_parts(f: Real, e: Real) -> Real:
+def log_parts(f: Real, e: Real) -> Real:
     """Return ``log(2**e (1 + f))`` from the series of ``2 atanh(f / (2 + f))``."""
     s = f / (2.0 + f)
     z = s * s
@@ -105,14 +105,14 @@ def log(x: Real) -> Real:
     """Return the natural logarithm."""
     subnormal = x < by_precision(x, TINY)
     m, e = split_exponent(select(subnormal, x * 2.0**60, x))
-    return _log_limits(x, _log_parts(m - 1.0, select(subnormal, e - 60.0, e)))
+    return _log_limits(x, log_parts(m - 1.0, select(subnormal, e - 60.0, e)))
 
 
 @kernel(simd=True)
 def log_sum(x: Real, rest: Real) -> Real:
     """Return ``log(x + rest)``, for a normal x > 0 and a `rest` as small as its rounding error."""
     m, e = split_exponent(x)
-    return _log_parts(fma(rest, pow2(-minimum(maximum(e, -100.0), 100.0)), m - 1.0), e)
+    return log_parts(fma(rest, pow2(-minimum(maximum(e, -100.0), 100.0)), m - 1.0), e)
 
 
 @kernel(simd=True)

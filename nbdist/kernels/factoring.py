@@ -4,7 +4,9 @@ Each ``pack_*`` kernel writes a float64 `out` and returns a status. `single` is 
 that was given in float32, and 0 otherwise.
 """
 
-from nbdist._jit import Array, Real, fma, kernel, like, select, sqrt, view, zero
+import numpy as np
+
+from nbdist._jit import Array, Real, any_lane, fma, kernel, like, select, sqrt, view, zero
 from nbdist.kernels import cholesky
 from nbdist.kernels.covariance import (
     DIAGONAL,
@@ -74,30 +76,47 @@ def _cutoff(d: int, single: Real) -> Real:
     return fma(2.0 * _SINGLE_EPSILON, single, 16.0 * _DOUBLE_EPSILON * d)
 
 
-@kernel(simd=True)
-def _judge(A: Array, inverse_trace: Real, single: Real) -> Real:
-    """Return the status of a matrix, given the trace of its correlations' inverse.
-
-    That trace bounds the least eigenvalue, and d the largest. A factorisation that merely
-    succeeds proves nothing.
-    """
-    d = len(A)
-    status = select(inverse_trace * d * _cutoff(d, single) < 1.0, zero(A) + OK, UNSURE)
+@kernel(simd=True, inline=False)
+def _with_flaws(A: Array, status: Real, single: Real) -> Real:
     tolerance = select(single > 0.0, like(A, _SINGLE_ASYMMETRY), _DOUBLE_ASYMMETRY)
     status = select(cholesky.is_symmetric(A, tolerance), status, ASYMMETRIC)
     return select(cholesky.is_finite(A), status, NOT_FINITE)
 
 
 @kernel(simd=True)
+def _seal(A: Array, inverted: bool, single: Real, out: Array) -> Real:
+    """Store a covariance or, if `inverted`, a precision, and return its status.
+
+    The trace of its correlations' inverse bounds the least eigenvalue, and d the largest; a
+    factorisation that merely succeeds proves nothing. A finite trace does prove that the lower
+    triangle is finite, so an exactly symmetric matrix needs no more tests.
+    """
+    d = len(A)
+    _start(d, TRIANGULAR, out)
+    whitener, root, given = matrices(out, d, d)
+    own, inverse = (whitener, root) if inverted else (root, whitener)
+    logdet = cholesky.logdet(own)
+    out[LOGDET] = -logdet if inverted else logdet
+    trace, symmetric = zero(out), zero(out) == 0.0
+    for i in range(np.uint64(d)):
+        row = zero(out)
+        for j in range(np.uint64(i + 1)):
+            given[i, j], given[j, i] = A[i, j], A[j, i]
+            symmetric &= A[i, j] == A[j, i]
+            k = i if inverted else j
+            row = fma(inverse[i, j] * A[k, k], inverse[i, j], row)
+        trace += row
+    clear = trace * d * _cutoff(d, single) < 1.0
+    status = select(clear, zero(out) + OK, UNSURE)
+    if any_lane(~(clear & symmetric)):
+        return _with_flaws(given, status, single)
+    return status
+
+
+@kernel(simd=True)
 def seal_matrix(A: Array, single: Real, out: Array) -> Real:
     """Finish `pack_matrix`, once the root and whitener are in place."""
-    whitener, root, given = _store(A, TRIANGULAR, out)
-    out[LOGDET] = cholesky.logdet(root)
-    trace = zero(out)
-    for i in range(len(A)):
-        for j in range(i + 1):
-            trace = fma(whitener[i, j] * given[j, j], whitener[i, j], trace)
-    return _judge(given, trace, single)
+    return _seal(A, False, single, out)
 
 
 @kernel(simd=True)
@@ -112,13 +131,7 @@ def pack_matrix(A: Array, single: Real, out: Array) -> Real:
 @kernel(simd=True)
 def seal_precision(P: Array, single: Real, out: Array) -> Real:
     """Finish `pack_precision`, once the root and whitener are in place."""
-    whitener, root, given = _store(P, TRIANGULAR, out)
-    out[LOGDET] = -cholesky.logdet(whitener)
-    trace = zero(out)
-    for i in range(len(P)):
-        for j in range(i + 1):
-            trace = fma(root[i, j] * given[i, i], root[i, j], trace)
-    return _judge(given, trace, single)
+    return _seal(P, True, single, out)
 
 
 @kernel(simd=True)

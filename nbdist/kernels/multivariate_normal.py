@@ -41,6 +41,12 @@ def log_normalizer(cov: Array) -> Real:
 
 
 @kernel(simd=True)
+def log_density(x: Array, mean: Array, cov: Array) -> Real:
+    # The normaliser is one step from the factor, and not worth a pass of its own.
+    return log_weight(x, mean, cov) - log_normalizer(cov)
+
+
+@kernel(simd=True)
 def draw(stream: Stream, mean: Array, cov: Array, out: Array) -> None:
     covariance.draw(stream, mean, cov, 1.0, out)
 

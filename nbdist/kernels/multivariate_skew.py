@@ -20,7 +20,7 @@ from nbdist._jit import (
     zero,
 )
 from nbdist.kernels import skew
-from nbdist.kernels.elementary import _log_parts, _reduce, log, maximum, minimum
+from nbdist.kernels.elementary import _reduce, log, log_parts, maximum, minimum
 from nbdist.kernels.gaussian import _FAR, INV_SQRT_2PI, _mills
 
 
@@ -32,7 +32,7 @@ def log_scaled_ndtr(x: Real) -> Real:
     # Below exp(-40) the tail no longer counts, so its exponential needs no care for underflow.
     k, e = _reduce(maximum(-0.5 * x * x, -40.0), 0.0)
     m, power = split_exponent(select(x > 0.0, fma(-pow2(k), fma(ratio, e, ratio), 1.0), ratio))
-    value = _log_parts(m - 1.0, power)
+    value = log_parts(m - 1.0, power)
     if any_lane(x < -far):
         value = select(x < -far, value - log(x / -far), value)
     return value
