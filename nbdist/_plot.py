@@ -52,6 +52,11 @@ def _contours(dist: Any, data: Any, draws: Any, window: Any, ax: Any) -> None:
     values = logpdf(np.stack(grid, axis=-1))
     if np.isfinite(values).mean() < 0.01:
         raise ValueError("a singular distribution has no contours: plot a marginal([i]) of it")
+    if any(other.has_data() for other in ax.get_shared_x_axes().get_siblings(ax)):
+        window = [
+            (min(a[0], b[0]), max(a[1], b[1]))
+            for a, b in zip(window, ax.viewLim.get_points().T, strict=True)
+        ]
     if len(data):
         size = float(np.clip(4000 / len(data), 1, 14))
         ax.scatter(*data.T, s=size, color="0.55", linewidths=0, rasterized=len(data) > 5000)

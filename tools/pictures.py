@@ -38,8 +38,9 @@ if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     for name, (fixed, varied, values) in MEMBERS.items():
         figure = Figure(figsize=(7, 2.6), layout="constrained")
-        for value, ax in zip(values, figure.subplots(1, 2), strict=True):
-            dist = getattr(nbdist, name)(**fixed, **{varied: value})
+        dists = [getattr(nbdist, name)(**fixed, **{varied: value}) for value in values]
+        axes = figure.subplots(1, 2, sharex=True, sharey=True)
+        for value, dist, ax in zip(values, dists, axes, strict=True):
             point = f", for {' x '.join(map(str, dist.event_shape))} matrices"
             title = f"{varied} = {value}{point * (len(dist.event_shape) == 2)}"
             dist.plot(ax=ax).set_title(title, fontsize=10)

@@ -34,7 +34,8 @@ def hold(state: dict[str, Any], steps: Any, values: dict[str, Any], singular: st
 
     For anything else return False, and leave it to find the fault.
     """
-    fields, d = {}, 0
+    fields: dict[str, Any] = {}
+    d = 0
     for name, kind, accepts in steps:
         value = values[name]
         if kind == _NUMBER:

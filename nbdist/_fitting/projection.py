@@ -144,7 +144,7 @@ def _wall(z: Sample, direction: Floats, given: float | None, grain: Floats) -> P
         tau = given
     # The normal part must stay well above the rounding of the location.
     rounding = abs(u) @ grain + np.finfo(float).eps * (1 + tau * tau)
-    noise = max(1e-6 / max(len(z.x), 100), 16 * rounding)
+    noise = max(1e-6 / max(len(z.x), 100), 16 * float(rounding))
     law = UESN(1 / rate(tau), -t - 6 * noise, noise, tau)
     return Projection(-loss(math.asinh(tau)), u, law)
 

@@ -147,3 +147,12 @@ def test_gradients_match_differences(row, dist, x, rng):
     both = row.batch().loglik_and_grad(x[:, None])[1]
     for name in row.choices:
         assert_allclose(getattr(both, name)[0], getattr(gradient, name), rtol=1e-10, atol=1e-12)
+
+
+def test_the_short_ways_give_the_long_ways_bits(row, dist, x):
+    """Lists and integers take the general road, and clean floats a shorter one."""
+    listed = row.cls(**{name: np.asarray(v).tolist() for name, v in row.params().items()})
+    for name in "logpdf", "loglik", "grad_logpdf":
+        assert_array_equal(getattr(dist, name)(x), getattr(listed, name)(x.tolist()))
+    assert_array_equal(dist.grad_logpdf(x[0]), dist.grad_logpdf(x)[0])
+    assert_array_equal(dist.rvs(rng=1), x[0])
