@@ -16,6 +16,7 @@ from nbdist._core import packing
 from nbdist._engine import arrays
 from nbdist._engine.apply import apply, single
 from nbdist._engine.formula import MATRIX, NUMBER, RESULT, VECTOR, Formula, Role, Slot
+from nbdist._engine.routing import unsimulated
 from nbdist._jit import Array, Real, kernel, like, strong, zero
 from nbdist._jit.calls import primitive
 from nbdist._jit.compiler import Result, forward
@@ -43,7 +44,10 @@ _CHECK = Formula(linalg.is_covariance_like, (MATRIX, RESULT))
 
 def _run(formula: Formula, complaint: str, out: Out, **values: Any) -> Any:
     """Run a kernel whose last result is positive on success, or is the answer and not NaN."""
-    sources = {name: arrays.source(value, name) for name, value in values.items()}
+    out, sources = (
+        unsimulated(out),
+        {k: arrays.source(unsimulated(v), k) for k, v in values.items()},
+    )
     ranks = {name: slot.rank for name, slot in zip(sources, formula.slots, strict=False)}
     d = max(s.shape[-1] if s.ndim and ranks[name] else 0 for name, s in sources.items())
     if not d or any(s.shape[s.ndim - ranks[k] :] != (d,) * ranks[k] for k, s in sources.items()):

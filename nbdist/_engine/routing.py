@@ -35,3 +35,8 @@ def backend(*values: Any) -> Any:
             if is_on_device(value):
                 return importlib.import_module("nbdist.cuda._scoring")
     return None
+
+
+def unsimulated(value: Any) -> Any:
+    """Return the NumPy array behind an array of Numba's CUDA simulator, and all else as it is."""
+    return getattr(value, "_ary", value)

@@ -13,6 +13,7 @@ from nbdist._core.compiled.attributes import type_index
 from nbdist._core.compiled.types import CovarianceType, DistributionType, StateModel, type_of
 from nbdist._core.covariance import Covariance
 from nbdist._core.family import Family
+from nbdist._engine.routing import unsimulated
 from nbdist.cuda._runtime import SIMULATED, cuda, require_gpu, upload
 
 
@@ -101,10 +102,7 @@ class _Simulated:
 
 
 def _call_on_host(method: Any, *args: Any, work: Any = None, **keywords: Any) -> Any:
-    def unwrap(value: Any) -> Any:
-        return getattr(value, "_ary", value)
-
-    return method(*map(unwrap, args), **{name: unwrap(value) for name, value in keywords.items()})
+    return method(*map(unsimulated, args), **{k: unsimulated(v) for k, v in keywords.items()})
 
 
 def to_device(dist: Family | Covariance) -> Any:

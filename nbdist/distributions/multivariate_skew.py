@@ -1,108 +1,35 @@
 """The multivariate skew normal distributions: one family in two forms, and R's third."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nbdist._core import packing
-from nbdist._core.compiled import compiled_as, member
-from nbdist._core.compiled import covariance as compiled_covariance
-from nbdist._core.compiled.types import CovarianceType
+from nbdist._core.compiled import compiled_as
 from nbdist._core.covariance import Covariance
-from nbdist._core.family import Family
 from nbdist._core.parameters import REAL, MatrixParameter, Parameter
 from nbdist._engine import arrays
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F64
 from nbdist._engine.elementwise import evaluate
 from nbdist._engine.formula import FACTOR, VECTOR, Formula, Role, Slot
-from nbdist._jit import Array, Real, kernel, zero
-from nbdist._jit.calls import Call, lent, primitive
-from nbdist._jit.scratch import fill_nan
+from nbdist._jit import Real, kernel
+from nbdist.distributions.azzalini import (
+    Azzalini,
+    AzzaliniForm,
+    extended_from_azzalini,
+    mesn_from_azzalini,
+    plain_from_azzalini,
+)
 from nbdist.distributions.closure import Closed, Image, in_precision
 from nbdist.distributions.roots import Floats, Regression, length
 from nbdist.distributions.skew_normal import UESN, ExtendedSkewNormal
 from nbdist.distributions.truncated_normal import TruncatedNormal
 from nbdist.kernels import gaussian, mesn, multivariate_skew_normal, one_sided
 from nbdist.kernels import multivariate_extended_skew_normal as extended
-from nbdist.kernels.multivariate_skew import shift
 
 _TO_MESN = Formula(extended.to_mesn, (VECTOR, FACTOR, Slot(Role.WRITE, 1), Slot(Role.WRITE, 2)))
-
-
-class Azzalini(NamedTuple):
-    """The parameters of Azzalini's form, as R's ``sn`` takes them."""
-
-    xi: Any
-    Omega: Any
-    alpha: Any
-    tau: Any
-
-
-class _AzzaliniForm(Family):
-    """Checks the parameters of Azzalini's form, under their own names."""
-
-    xi = Parameter(REAL, "d")
-    Omega = MatrixParameter("d")
-    alpha = Parameter(REAL, "d")
-    tau = Parameter(REAL)
-    event_axes = "d"
-    kernels = extended
-
-    def convert(self) -> "MultivariateExtendedSkewNormal":
-        """Return the distribution in the Cholesky form, in float64."""
-        xi, Omega, _, tau = self._values.values()
-        return MultivariateExtendedSkewNormal(self._field("from_azzalini"), xi, Omega, tau)
-
-
-def _type_as_covariance(context: Any, given: Any) -> Call:
-    if isinstance(given, CovarianceType):
-        return lent(Call(given, lambda context, builder, value: value))
-    return compiled_covariance.construct(packing.MATRIX, context, given)
-
-
-@primitive(_type_as_covariance)
-def _as_covariance(given: Array | Covariance) -> Covariance:
-    """Return a matrix as a `Covariance`, unless it is one."""
-    return given if isinstance(given, Covariance) else Covariance(given)
-
-
-@kernel(allocates=True)
-def _turned(xi: Array, packed: Array, alpha: Array, tau: Real) -> Array:
-    d = compiled_covariance.dimension(packed)
-    if xi.shape != (d,) or alpha.shape != (d,):
-        raise ValueError("xi, Omega and alpha differ in dimension")
-    out = np.empty(d, type(zero(xi, packed, alpha, tau)))
-    extended.from_azzalini(alpha, packed, out)
-    return out
-
-
-@kernel(allocates=True)
-def _plain_from_azzalini(cls: Any, xi: Array, Omega: Any, alpha: Array, tau: Real) -> Any:
-    scale = _as_covariance(Omega)
-    turned = _turned(xi, member(scale, "packed"), alpha, 0.0)
-    if tau != 0.0:
-        fill_nan(turned)
-    return cls(turned, xi, scale)
-
-
-@kernel(allocates=True)
-def _extended_from_azzalini(cls: Any, xi: Array, Omega: Any, alpha: Array, tau: Real) -> Any:
-    scale = _as_covariance(Omega)
-    return cls(_turned(xi, member(scale, "packed"), alpha, tau), xi, scale, tau)
-
-
-@kernel(allocates=True)
-def _mesn_from_azzalini(cls: Any, xi: Array, Omega: Any, alpha: Array, tau: Real) -> Any:
-    packed = member(_as_covariance(Omega), "packed")
-    turned = _turned(xi, packed, alpha, tau)
-    d = len(turned)
-    loading, loc = np.empty(d, turned.dtype), xi.astype(turned.dtype)
-    root = np.empty((d, d), turned.dtype)
-    extended.to_mesn(turned, packed, loading, root)
-    shift(loc, -tau, loading)
-    return cls(loading, loc, Covariance.from_cholesky(root), tau)
 
 
 @kernel(simd=True)
@@ -247,7 +174,7 @@ class MultivariateSkewNormal(CholeskyForm):
         super().__init__(alpha=alpha, loc=loc, scale=scale)
 
     @classmethod
-    @compiled_as(_plain_from_azzalini)
+    @compiled_as(plain_from_azzalini)
     def from_azzalini(
         cls, xi: ArrayLike, Omega: ArrayLike | Covariance, alpha: ArrayLike, tau: ArrayLike = 0.0
     ) -> Self:
@@ -256,8 +183,8 @@ class MultivariateSkewNormal(CholeskyForm):
         There `alpha` acts on ``(x - xi) / sqrt(diag(Omega))``. Gradients are in this class's
         own parameters.
         """
-        given = _AzzaliniForm(xi=xi, Omega=Omega, alpha=alpha, tau=tau)
-        general = given.convert()
+        given = AzzaliniForm(xi=xi, Omega=Omega, alpha=alpha, tau=tau)
+        general = MultivariateExtendedSkewNormal(*given.cholesky_form())
         if np.any(nonzero := general.tau != 0):
             index, where = arrays.first_index(nonzero)
             raise ValueError(
@@ -308,7 +235,7 @@ class MultivariateExtendedSkewNormal(CholeskyForm):
         super().__init__(alpha=alpha, loc=loc, scale=scale, tau=tau)
 
     @classmethod
-    @compiled_as(_extended_from_azzalini)
+    @compiled_as(extended_from_azzalini)
     def from_azzalini(
         cls, xi: ArrayLike, Omega: ArrayLike | Covariance, alpha: ArrayLike, tau: ArrayLike = 0.0
     ) -> Self:
@@ -317,8 +244,8 @@ class MultivariateExtendedSkewNormal(CholeskyForm):
         There `alpha` acts on ``(x - xi) / sqrt(diag(Omega))``. Gradients are in this class's
         own parameters.
         """
-        given = _AzzaliniForm(xi=xi, Omega=Omega, alpha=alpha, tau=tau)
-        return in_precision(cls(**given.convert()._values), given.dtype)
+        given = AzzaliniForm(xi=xi, Omega=Omega, alpha=alpha, tau=tau)
+        return in_precision(cls(*given.cholesky_form()), given.dtype)
 
 
 class MESN(MultivariateSkew):
@@ -368,7 +295,7 @@ class MESN(MultivariateSkew):
         super().__init__(singular, alpha=alpha, loc=loc, scale=scale, tau=tau)
 
     @classmethod
-    @compiled_as(_mesn_from_azzalini)
+    @compiled_as(mesn_from_azzalini)
     def from_azzalini(
         cls, xi: ArrayLike, Omega: ArrayLike | Covariance, alpha: ArrayLike, tau: ArrayLike = 0.0
     ) -> Self:
@@ -377,8 +304,9 @@ class MESN(MultivariateSkew):
         There `alpha` acts on ``(x - xi) / sqrt(diag(Omega))``. Gradients are in this class's
         own parameters, with `scale` held as a Cholesky factor.
         """
-        given = _AzzaliniForm(xi=xi, Omega=Omega, alpha=alpha, tau=tau)
-        return in_precision(cls(**given.convert().to_mesn()._values), given.dtype)
+        given = AzzaliniForm(xi=xi, Omega=Omega, alpha=alpha, tau=tau)
+        general = MultivariateExtendedSkewNormal(*given.cholesky_form())
+        return in_precision(cls(**general.to_mesn()._values), given.dtype)
 
     @property
     def singular(self) -> str:

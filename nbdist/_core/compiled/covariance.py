@@ -7,10 +7,11 @@ import numpy as np
 from numba.core import errors, types
 
 from nbdist._core.compiled.types import CovarianceType, member
+from nbdist._core.covariance import Covariance
 from nbdist._core.packing import DIAGONAL, MATRIX, Form
 from nbdist._engine.elementwise import number_type
 from nbdist._jit import Array, Real, kernel, like, view
-from nbdist._jit.calls import Call, on_cuda
+from nbdist._jit.calls import Call, lent, on_cuda, primitive
 from nbdist._jit.compiler import Result, call, forward, wrapping
 from nbdist._jit.scratch import empty_for, fill_nan
 from nbdist.kernels import covariance, factoring, forms
@@ -76,6 +77,18 @@ def construct(form: Form, context: Any, given: types.Type) -> Call:
         return context.make_tuple(builder, ty.state, [inner.emit(context, builder, value)])
 
     return Call(ty, emit)
+
+
+def _type_as_covariance(context: Any, given: Any) -> Call:
+    if isinstance(given, CovarianceType):
+        return lent(Call(given, lambda context, builder, value: value))
+    return construct(MATRIX, context, given)
+
+
+@primitive(_type_as_covariance)
+def as_covariance(given: Array | Covariance) -> Covariance:
+    """Return a matrix as a `Covariance`, unless it is one."""
+    return given if isinstance(given, Covariance) else Covariance(given)
 
 
 @kernel
