@@ -210,3 +210,20 @@ def test_memory_does_not_grow_with_the_rows(rows, tmp_path):
         tracemalloc.stop()
         assert peak < 64e6
         assert_allclose([out[-1], total / rows], DIST.logpdf([0, 0, 0]), rtol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_sparse_columns(dtype):
+    dense = pd.DataFrame([[1, 0], [0, 0], [0, 3]], dtype=dtype)
+    sparse = dense.astype(pd.SparseDtype(dtype, 0))
+    assert_array_equal(nbdist.Normal().logpdf(sparse), nbdist.Normal().logpdf(dense), strict=True)
+    assert_array_equal(nbdist.Normal().cdf(sparse[0]), nbdist.Normal().cdf(dense[0]), strict=True)
+
+
+@pytest.mark.parametrize("method", ["interval", "error_bars"])
+def test_levels_follow_the_rules_for_arrays(method):
+    bounds = getattr(nbdist.Normal(), method)
+    assert_array_equal(bounds(np.ma.array([0.5, 0.9], mask=[0, 1])), bounds([0.5, np.nan]))
+    for bad in "0.5", np.array([0.5 + 1j]):
+        with pytest.raises(TypeError, match="real numbers"):
+            bounds(bad)

@@ -87,3 +87,9 @@ def test_bad_input():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_place_with_no_normal_part_has_a_marginal():
+    brownian = nbdist.ESGP(lambda A, B: np.minimum(A, B.T), 2.0, 0.0, 0.1)
+    start = brownian.prior(np.arange(4.0)[:, None]).marginal([0])
+    assert_allclose(start.logpdf([[0.5], [3.0]]), stats.halfnorm(0, 2).logpdf([0.5, 3.0]), 1e-12)

@@ -212,3 +212,42 @@ def test_heavy_tailed_matrices():
 def test_a_wishart_needs_positive_definite_rows():
     with pytest.raises(ValueError, match="x at index 1 is not symmetric and positive definite"):
         nbdist.InverseWishart.fit([S3, -S3, S3])
+
+
+def two_humps():
+    return np.random.default_rng(0).normal(size=3000) + np.repeat([0, 5], 1500)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [WINE[:, 6], two_humps(), np.random.default_rng(6).standard_t(4, 20000)],
+    ids=["beside the edge", "two humps", "against the skewness"],
+)
+def test_the_highest_of_several_summits(x):
+    others = [nbdist.SkewNormal.fit(x, alpha=a).loglik(x) for a in (-7, -0.7, 0.7, 6.5, 29.3)]
+    assert nbdist.SkewNormal.fit(x).loglik(x) >= max(others)
+    assert quietly(nbdist.UESN, x).loglik(x) >= max(others)
+
+
+def test_freeing_tau_never_loses():
+    gamma, flat = (
+        np.random.default_rng(7).gamma(4, size=3000),
+        np.random.default_rng(19).random(3000),
+    )
+    for x, fixed in (gamma, {"loc": 4.4}), (flat, {"scale": 1.1 * flat.std()}):
+        free, *pinned = (
+            quietly(nbdist.ExtendedSkewNormal, x, **fixed | tau).loglik(x)
+            for tau in ({}, {"tau": 1.2}, {"tau": 1.7})
+        )
+        assert free >= max(pinned)
+
+
+def test_frequencies_count_as_rows():
+    dist = nbdist.MultivariateNormal.fit([[0, 0], [1, 1]], [10, 20])
+    assert_allclose(dist.cov, np.full((2, 2), 2 / 9))
+
+
+@pytest.mark.parametrize("outlier", [1e160, -1e300])
+def test_the_t_takes_any_outlier(outlier, rng):
+    x = np.r_[rng.standard_t(3, 300), outlier]
+    assert_stationary(nbdist.StudentT.fit(x), x, ())

@@ -13,7 +13,7 @@ from nbdist._core.covariance import Covariance
 from nbdist._core.family import Family
 from nbdist._engine import elementwise
 from nbdist._engine.apply import Counters
-from nbdist._engine.arrays import as_bits
+from nbdist._engine.arrays import as_bits, floats
 from nbdist._engine.routing import backend
 from nbdist.kernels import gaussian
 
@@ -242,14 +242,14 @@ class WithQuantiles(ContinuousDistribution):
 
     def interval(self, confidence: ArrayLike) -> tuple[Any, Any]:
         """Return ``(lower, upper)``: each coordinate's central interval of that probability."""
-        level = np.asarray(confidence, float)
+        level = floats(confidence, "confidence").astype(float)
         if np.any((level < 0) | (level > 1)):
             raise ValueError(f"confidence must lie between 0 and 1, not {confidence!r}")
         return self._tails((1 - level) / 2)
 
     def error_bars(self, s: ArrayLike = 1) -> tuple[Any, Any]:
         """Return ``(lower, upper)``: each coordinate's quantiles at Phi(-s) and Phi(s)."""
-        sigmas = np.asarray(s, float)
+        sigmas = floats(s, "s").astype(float)
         if np.any(sigmas < 0):
             raise ValueError(f"s must not be negative, but is {s!r}")
         return self._tails(elementwise.evaluate(gaussian.ndtr, x=-sigmas))

@@ -20,6 +20,7 @@ class Table:
     def __init__(self, data: Any, name: str) -> None:
         self.data, self.name, self.shape, self.ndim = data, name, data.shape, data.ndim
         kinds = set(data.dtypes) if data.ndim == 2 else {data.dtype}
+        kinds = {getattr(kind, "subtype", kind) if kind.kind != "O" else kind for kind in kinds}
         self.plain = all(kind.kind in "fiub" for kind in kinds)
         narrow = self.plain and all(kind.kind == "f" and kind.itemsize <= 4 for kind in kinds)
         self.dtype = F32 if narrow else F64

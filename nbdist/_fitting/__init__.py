@@ -45,7 +45,7 @@ def _as_vector(vector_family: Any) -> Method:
     """Fit a univariate family as its relative in one dimension, in units that cannot overflow."""
 
     def as_vector(family: Any, sample: Sample, fixed: Values) -> Found:
-        unit = float(sample.bulk()[1])
+        unit = float(sample.bulk(1e300 if family is StudentT else 1e140)[1])
         units = {"loc": unit, "scale": unit, "alpha": unit if family is UESN else 1.0}
         names = dict(zip(family._parameters, vector_family._parameters, strict=True))
         lifted: Values = {}
@@ -115,7 +115,7 @@ def fit(cls: Any, x: Any, weights: Any, given: Values) -> Any:
     singular = "subspace" if "subspace" in family.singular_modes else "raise"
     event_shape = sample.x.shape[1:]
     fixed = _pinned(family, event_shape, given, singular)
-    if len(sample.x) < (fewest := _fewest_rows(family, event_shape, fixed)):
+    if sample.rows < (fewest := _fewest_rows(family, event_shape, fixed)):
         raise ValueError(
             f"too few rows: x has {len(sample.x)} with a positive weight, and needs {fewest}"
         )

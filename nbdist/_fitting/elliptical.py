@@ -40,13 +40,13 @@ def _decay_slope(q: Real, df: Real, d: Real) -> Real:
     return log_decay_slope(q, log_decay(q, df, d), df, d)
 
 
-def _best_df(sample: Sample, q: Floats, d: float, guess: float) -> float:
-    """Maximise the likelihood in `df` alone, given the squared distances."""
+def _best_df(sample: Sample, q: Floats, d: float, guess: float, lost: float) -> float:
+    """Maximise the likelihood in `df`, given squared distances whose mean log is `lost` short."""
 
     def slope(t: float) -> float:
         df = float(np.exp(t))
         each = evaluate(_decay_slope, q=q, df=df, d=d)
-        return df * df * (sample.mean(each) - evaluate(log_spread_slope, df=df, d=d))
+        return df * df * (sample.mean(each) - lost / 2 - evaluate(log_spread_slope, df=df, d=d))
 
     ends = np.log([FEWEST_DF, MOST_DF])
     near = np.clip(np.log(guess) + np.array([-0.1, 0.1]), *ends)
@@ -61,7 +61,10 @@ def fit_t(family: Any, sample: Sample, fixed: Values) -> Found:
     Dividing the scatter by the sum of the weights leaves the fixed point alone, and reaches it
     sooner.
     """
-    x, (centre, spread) = sample.x, sample.bulk()
+    x, (centre, spread) = sample.x, sample.bulk(1e300)
+    # A far row's pull no longer depends on its distance, so it is moved to where squares are safe.
+    excess = np.maximum(np.max(abs(x - centre) / spread, axis=1) / 1e60, 1.0)
+    x, lost = x / excess[:, None], 2 * sample.mean(np.log(excess))
     df, loc = fixed.get("df", 4.0), fixed.get("loc", centre)
     scale = fixed.get("scale") or Covariance.from_diagonal(spread**2)
     first, previous, cause = None, np.inf, STALLED
@@ -71,7 +74,7 @@ def fit_t(family: Any, sample: Sample, fixed: Values) -> Found:
             _require_support(q, scale)
         q, d = np.minimum(q, 1e290), float(scale.rank)
         if step and "df" not in fixed:
-            df = _best_df(sample, q, d, df)
+            df = _best_df(sample, q, d, df, lost)
         pulls = (1 + d / df) / (1 + q / df)
         # Distances settle only when the location and the scale have.
         state = np.log1p(q)

@@ -12,17 +12,16 @@ import numpy as np
 from scipy.optimize import linprog, minimize_scalar
 
 from nbdist._engine.elementwise import evaluate
-from nbdist._fitting import search
+from nbdist._fitting import search, survey
 from nbdist._fitting.sample import Sample, Values
-from nbdist._jit import Real, kernel, select
 from nbdist.distributions.roots import Floats
 from nbdist.distributions.skew_normal import UESN, SkewNormal
-from nbdist.kernels import gaussian, one_sided
+from nbdist.kernels import gaussian
 
 TAUS = (-1e3, 8.0)
 """At these ends the latent variable is exponential to 1e-6, and normal to rounding."""
-_STEEPEST = {True: 30.0, False: 1e5}  # the slant in a rough climb, and in a full one
-_SMALL = 2000  # up to this many rows, the likelihood may have many summits
+_STEEPEST = {True: 100.0, False: 1e5}  # the slant in a rough climb, and in a full one
+_LARGE = 10**6  # from this many numbers on, only the best few starts are climbed
 
 
 class Projection(NamedTuple):
@@ -36,13 +35,6 @@ class Projection(NamedTuple):
     converged: bool = True
 
 
-@kernel(simd=True)
-def _cumulant(tau: Real, order: Real) -> Real:
-    second, third, _ = one_sided.cumulants(tau)
-    rest = select(order == 2.0, second, third)
-    return select(order == 1.0, one_sided.mean(tau), rest)
-
-
 def _plain_score(sample: Sample, law: Any) -> tuple[float, Values]:
     """Score a `UESN` whose tau is 0 as a `SkewNormal`, whose kernel takes a third of the time."""
     slant, width = float(law.alpha / law.scale), math.hypot(law.alpha, law.scale)
@@ -53,21 +45,15 @@ def _plain_score(sample: Sample, law: Any) -> tuple[float, Values]:
 
 
 def _climb(z: Sample, start: Values, free_tau: bool, rough: bool) -> Projection:
-    """Climb in the law's mean and deviation, which do not drift as its shape changes.
-
-    `slant` is the latent part's deviation over the normal part's.
-    """
+    """Climb in the direction, and in the coordinates of `survey.member`."""
     direction, tau = start["direction"], float(start["tau"])
     steepest = _STEEPEST[rough]
 
     def member(free: Values) -> tuple[Any, Floats, Floats]:
-        at = float(free.get("tau", tau))
-        cumulants = evaluate(_cumulant, tau=at, order=np.arange(1.0, 4.0)) if free_tau else pinned
-        noise = float(np.exp(free["log_sd"]) / np.hypot(1.0, free["slant"]))
-        alpha = float(noise * free["slant"] / np.sqrt(cumulants[1]))
-        vector = free["direction"] if turns else direction
-        law = UESN(alpha, float(free["mean"] - alpha * cumulants[0]), noise, at)
-        return law, vector / np.linalg.norm(vector), cumulants
+        at = start | free
+        latent = survey.cumulants(float(at["tau"]))
+        law = survey.member(at["mean"], at["log_sd"], at["slant"], at["tau"], latent)
+        return law, at["direction"] / np.linalg.norm(at["direction"]), latent
 
     def objective(free: Values) -> tuple[float, Values]:
         law, u, (mean, variance, third) = member(free)
@@ -86,7 +72,6 @@ def _climb(z: Sample, start: Values, free_tau: bool, rough: bool) -> Projection:
         return value, gradient
 
     turns, line = len(direction) > 1, z.along(direction)
-    pinned = evaluate(_cumulant, tau=tau, order=np.arange(1.0, 4.0))
     charts = {
         "mean": search.linear(start["mean"]),
         "log_sd": search.linear(start["log_sd"]),
@@ -151,13 +136,11 @@ def _wall(z: Sample, direction: Floats, given: float | None, grain: Floats) -> P
 
 def _directions(z: Sample, root: Floats) -> list[Floats]:
     """Return the most skewed of some likely directions, each signed so that it skews right."""
-    x, d = z.x, len(root)
-    if d == 1:
-        return [np.array([np.copysign(1.0, z.mean(x * x * x)[0])])]
+    x = z.x
     axes = root / np.linalg.norm(root, axis=1, keepdims=True)
     skews = z.mean((x @ axes.T) ** 3)
     combined = [z.mean(x * np.square(x).sum(1)[:, None]), np.linalg.solve(axes, np.cbrt(skews))]
-    order = np.argsort(-abs(skews))[: 8 if len(x) <= _SMALL else 2]
+    order = np.argsort(-abs(skews))[:8]
     found = [v / np.linalg.norm(v) for v in combined if v.any()]
     return found + [np.copysign(1.0, skews[j]) * axes[j] for j in order]
 
@@ -167,17 +150,32 @@ def best(z: Sample, root: Floats, tau: float | None, grain: Floats) -> Projectio
 
     `root` takes the whitened sample `z` back to the data, and `grain` is the rounding of `z`.
     """
-    directions = _directions(z, root)
-    directions += [-u for u in directions[:1] if len(z.x) <= _SMALL]
-    start: Values = {"mean": 0.0, "log_sd": 0.0, "slant": 1.0, "tau": tau or 0.0}
-    found = [_climb(z, start | {"direction": u}, False, True) for u in directions]
-    if tau is None:
-        starts = [start | {"direction": u, "tau": t} for u in _leads(found) for t in (-4.0, 2.0)]
-        starts += [max(found, key=_height).at or start]
-        found = [_climb(z, each, True, True) for each in starts]
-    walls = [_wall(z, u, tau, grain) for u in _leads(found, *directions)]
-    summit = _climb(z, max(found, key=_height).at or start, tau is None, False)
-    return max(summit, *walls, *[_wall(z, u, tau, grain) for u in _leads([summit])], key=_height)
+
+    def starts(*directions: Floats) -> list[Values]:
+        tops = [
+            (h, at | {"direction": u})
+            for u in directions
+            for h, at in survey.survey(z.along(u), tau)
+        ]
+        return [at for _, at in sorted(tops, key=lambda top: -top[0])]
+
+    def explore(*directions: Floats) -> list[Projection]:
+        chosen = starts(*directions)[: 16 if z.x.size < _LARGE else 3]
+        return [_climb(z, at, tau is None, True) for at in chosen]
+
+    def walls(found: list[Projection], *directions: Floats) -> list[Projection]:
+        return [_wall(z, u, tau, grain) for u in _leads(found, *directions)]
+
+    if len(root) == 1:
+        places, limits = starts(np.ones(1)), walls([], np.ones(1), -np.ones(1))
+    else:
+        found = explore(*(directions := _directions(z, root)))
+        limits = walls(found, *directions)
+        found += explore(*_leads([max(found, key=_height), max(limits, key=_height)]))
+        places = [max(found, key=_height).at or {}]
+    summits = [_climb(z, at, tau is None, False) for at in places]
+    limits += walls(summits) if len(root) > 1 else []
+    return max(summits + limits, key=_height)
 
 
 def _height(projection: Projection) -> float:

@@ -27,6 +27,8 @@ class Sample(NamedTuple):
     x: Floats
     shares: Floats
     weighted: bool
+    rows: float
+    """The number of rows, or the sum of their frequencies if that is more."""
     magnitude: Any
     """The size of each coordinate before any shift, which limits a location's resolution."""
 
@@ -41,7 +43,7 @@ class Sample(NamedTuple):
         if not np.isfinite(x).all():
             index, where = arrays.first_index(~np.isfinite(x))
             raise ValueError(f"x must be finite, with no NaN, but is {x[index]}{where}")
-        shares = np.ones(len(x))
+        shares, total = np.ones(len(x)), 0.0
         if weights is not None:
             shares = arrays.floats(weights, "weights").astype(float)
             if shares.shape != x.shape[:1]:
@@ -51,17 +53,21 @@ class Sample(NamedTuple):
                 raise ValueError(
                     f"weights must be finite and not negative, but is {shares[index]}{where}"
                 )
+            total = float(np.minimum(shares, 1e9).sum())
             x, shares = x[shares > 0], shares[shares > 0] / shares.max(initial=0)
         magnitude = np.maximum(x.max(0, initial=0), -x.min(0, initial=0))
-        return cls(x, shares / shares.sum(), weights is not None, magnitude)
+        return cls(x, shares / shares.sum(), weights is not None, max(len(x), total), magnitude)
 
-    def bulk(self) -> tuple[Floats, Floats]:
-        """Return a central value of each coordinate, and a positive spread. Both are rough."""
+    def bulk(self, reach: float = 1e140) -> tuple[Floats, Floats]:
+        """Return a central value of each coordinate, and a positive spread. Both are rough.
+
+        No row lies more than `reach` spreads out, so by default squares do not overflow.
+        """
         some = self.x[:: len(self.x) // 1000 + 1]
         centre = np.sort(some, axis=0)[len(some) // 2]
         typical = np.median(abs(some - centre), axis=0)
         widest = np.maximum(self.x.max(0) - centre, centre - self.x.min(0))
-        spread = np.where(typical > 0, np.maximum(typical, 1e-140 * widest), widest)
+        spread = np.where(typical > 0, np.maximum(typical, widest / reach), widest)
         return centre, np.where(spread > 0, spread, np.where(centre == 0, 1.0, abs(centre)))
 
     def rescaled(self, centre: Any, unit: float = 1.0) -> Self:

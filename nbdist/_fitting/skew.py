@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import null_space
 
-from nbdist._fitting import projection, search
+from nbdist._fitting import projection, search, survey
 from nbdist._fitting.sample import STALLED, Found, Sample, Values, full_rank, scatter
 from nbdist.distributions import roots
 from nbdist.distributions.multivariate_skew import MESN
 from nbdist.distributions.roots import Floats
-from nbdist.distributions.skew_normal import UESN
 
 _STEEP = 1e4  # a slant from which the law has an edge, for all that data can tell
 _EDGE = (
@@ -69,8 +68,8 @@ def _fit_rest(family: Any, sample: Sample, fixed: Values, mean: Floats, tau: flo
     leads.insert(0, cov.whiten(mean - fixed.get("loc", mean)))
     lead = next(v / np.linalg.norm(v) for v in leads if v.any())
 
-    def climb(at: Values) -> search.Summit:
-        for _ in range(4):
+    def climb(at: Values, rough: bool = False) -> search.Summit:
+        for _ in range(1 if rough else 4):
             L = fixed["scale"].cholesky if "scale" in fixed else at["scale"]
             charts = {
                 "alpha": search.linear(at["alpha"], root)
@@ -80,17 +79,21 @@ def _fit_rest(family: Any, sample: Sample, fixed: Values, mean: Floats, tau: flo
                 "scale": search.factor(L),
             }
             charts |= {"tau": search.hyperbolic(at["tau"], -40.0, 8.0)} if tau is None else {}
-            summit = search.climb(objective, {k: c for k, c in charts.items() if k not in fixed})
+            summit = search.climb(
+                objective, {k: c for k, c in charts.items() if k not in fixed}, rough
+            )
             at = at | summit.values
             if summit.converged:
                 break
         return summit
 
-    laws = [
-        UESN(a, -0.6 * a, 0.8, t) for a in (1.0, -1.0) for t in ([0, -2] if tau is None else [tau])
-    ]
+    taus = [-2.0, 0.0, 1.0, 2.0] if tau is None else [tau]
+    slants = [-10.0, -3.0, -1.0, 1.0, 3.0, 10.0]
+    laws = [survey.member(0.0, 0.0, s, t, survey.cumulants(t)) for s in slants for t in taus]
     starts = [_embed(family, mean, root, lead, law) for law in laws]
-    height, free, converged = max(map(climb, starts), key=lambda summit: summit.height)
+    tried = sorted(((climb(at, True), at) for at in starts), key=lambda pair: -pair[0].height)
+    summits = [climb(at | summit.values) for summit, at in tried[:2]]
+    height, free, converged = max(summits, key=lambda summit: summit.height)
     if "alpha" in free and family is not MESN:
         # With every row on one side of the edge, the slope vanishes long before the limit.
         steeper = free | {"alpha": free["alpha"] * _STEEP}

@@ -19,7 +19,7 @@ def in_precision(dist: Any, dtype: np.dtype[Any]) -> Any:
     return dist if dist.dtype == dtype else dist.astype(dtype)
 
 
-def _coordinates(indices: ArrayLike | slice, d: int) -> Indices:
+def coordinates(indices: ArrayLike | slice, d: int) -> Indices:
     """Return distinct coordinates from 0 to d - 1."""
     given = np.arange(d)[indices] if isinstance(indices, slice) else np.atleast_1d(indices)
     if given.size and given.dtype.kind not in "iu":
@@ -87,7 +87,7 @@ class Closed(VectorDistribution):
             Distinct coordinates, in the order that the result is to have them. Negative ones
             count from the end.
         """
-        chosen = _coordinates(indices, *self.event_shape)
+        chosen = coordinates(indices, *self.event_shape)
         if not chosen.size:
             raise ValueError("indices must name at least one coordinate")
         return self._image(Selection(self._factored, chosen), 0.0, self.dtype)
@@ -132,7 +132,7 @@ class Closed(VectorDistribution):
             Rows give a batch. They must lie on the support, also under ``singular="spark"``.
         """
         d = self.event_shape[0]
-        given = _coordinates(indices, d)
+        given = coordinates(indices, d)
         rest = np.delete(np.arange(d), given)
         if not rest.size:
             raise ValueError(f"indices must leave at least one of the {d} coordinates free")

@@ -22,7 +22,7 @@ from nbdist.distributions.azzalini import (
     mesn_from_azzalini,
     plain_from_azzalini,
 )
-from nbdist.distributions.closure import Closed, Image, in_precision
+from nbdist.distributions.closure import Closed, Image, coordinates, in_precision
 from nbdist.distributions.roots import Floats, Regression, length
 from nbdist.distributions.skew_normal import UESN, ExtendedSkewNormal
 from nbdist.distributions.truncated_normal import TruncatedNormal
@@ -349,6 +349,16 @@ class MESN(MultivariateSkew):
         first, second = (loc + np.where(alpha == 0, 0.0, alpha * end) for end in ends)
         lower, upper = np.minimum(first, second), np.maximum(first, second)
         return np.where(noise > 0, bounds[0], lower), np.where(noise > 0, bounds[1], upper)
+
+    def marginal(self, indices: ArrayLike | slice) -> Any:
+        chosen = coordinates(indices, *self.event_shape)
+        if len(chosen) != 1 or (variance := self._factored._variances[..., chosen]).all():
+            return super().marginal(indices)
+        # A coordinate with no noise is a multiple of U, which is this law to rounding.
+        alpha, loc = (self._float64(name)[..., chosen] for name in ("alpha", "loc"))
+        noise = np.where(variance > 0, variance, np.square(1e-17 * alpha))
+        scale = Covariance._from(packing.DIAGONAL, noise, "that coordinate's variance")
+        return self._rebuild(type(self), {"alpha": alpha, "loc": loc, "scale": scale}, self.dtype)
 
     def _mapped(self, image: Image) -> dict[str, Any]:
         return {"alpha": image(self._float64("alpha"))}
