@@ -6,10 +6,10 @@ and bad input raises `numpy.linalg.LinAlgError`, a `ValueError`, before `out` is
 `out` or `work`, and gives NaN for bad input. `out` may be the input of the same shape.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
+from numba.core import errors, types
 from numpy.typing import ArrayLike, NDArray
 
 from nbdist._core import packing
@@ -18,7 +18,7 @@ from nbdist._engine.apply import apply, single
 from nbdist._engine.formula import MATRIX, NUMBER, RESULT, VECTOR, Formula, Role, Slot
 from nbdist._engine.routing import unsimulated
 from nbdist._jit import Array, Real, kernel, like, strong, zero
-from nbdist._jit.calls import primitive
+from nbdist._jit.calls import Call, primitive
 from nbdist._jit.compiler import Result, forward
 from nbdist._jit.scratch import empty_for, fill_nan
 from nbdist.kernels import linalg
@@ -76,6 +76,20 @@ def _lapack(A: NDArray[Any], out: NDArray[Any], ok: NDArray[Any]) -> None:
         ok[i] = single(_CHECK, out.dtype)((A[i],)) and not np.isnan(out[i][-1, -1])
 
 
+def _on_one_item(function: Any, *ranks: int) -> Any:
+    """Compile the decorated function as a kernel, whose first arguments have these ranks."""
+
+    def typer(context: Any, *args: types.Type) -> Call:
+        if any(getattr(ty, "ndim", None) != rank for ty, rank in zip(args, ranks, strict=False)):
+            wanted = " and ".join(["one matrix", "one vector"][: len(ranks)])
+            raise errors.TypingError(
+                f"in compiled code, {function.__name__[1:]} takes {wanted}: loop over the rest"
+            )
+        return forward(function, context, *args)
+
+    return primitive(typer)
+
+
 @kernel
 def _unit(*items: Array) -> Real:
     return strong(zero(*items))
@@ -96,7 +110,7 @@ def _cholesky(A: Array, out: Array) -> Array:
     return Result(result)
 
 
-@primitive(functools.partial(forward, _cholesky))
+@_on_one_item(_cholesky, 2)
 def cholesky(A: ArrayLike, out: Out = None) -> Any:
     """Return the lower triangular L with ``L @ L.T == A``.
 
@@ -121,7 +135,7 @@ def _solve_triangular(L: Array, b: Array, trans: bool, out: Array) -> Array:
     return Result(result)
 
 
-@primitive(functools.partial(forward, _solve_triangular))
+@_on_one_item(_solve_triangular, 2, 1)
 def solve_triangular(L: ArrayLike, b: ArrayLike, trans: bool = False, out: Out = None) -> Any:
     """Solve ``L x = b``, or ``L.T x = b`` with `trans`. Each row of `b` is one vector."""
     if trans not in (False, True):
@@ -139,7 +153,7 @@ def _cho_solve(L: Array, b: Array, out: Array) -> Array:
     return Result(result)
 
 
-@primitive(functools.partial(forward, _cho_solve))
+@_on_one_item(_cho_solve, 2, 1)
 def cho_solve(L: ArrayLike, b: ArrayLike, out: Out = None) -> Any:
     """Solve ``L @ L.T x = b``. Each row of `b` is one vector."""
     return _run(_CHO_SOLVE, _NOT_TRIANGULAR, out, b=b, L=L)
@@ -150,7 +164,7 @@ def _cho_logdet(L: Array) -> Real:
     return like(_unit(L), linalg.cho_logdet(L) if _is_square(L, len(L)) else NAN)
 
 
-@primitive(functools.partial(forward, _cho_logdet))
+@_on_one_item(_cho_logdet, 2)
 def cho_logdet(L: ArrayLike) -> Any:
     """Return the log-determinant of ``L @ L.T``."""
     return _run(_CHO_LOGDET, _NOT_TRIANGULAR, None, L=L)
@@ -164,7 +178,7 @@ def _logdet(A: Array, work: Array) -> Real:
     return linalg.logdet(A, scratch)
 
 
-@primitive(functools.partial(forward, _logdet))
+@_on_one_item(_logdet, 2)
 def logdet(A: ArrayLike, work: Out = None) -> Any:
     """Return the log-determinant of a positive definite matrix.
 
@@ -183,7 +197,7 @@ def _cho_update(L: Array, v: Array, sign: int, out: Array) -> Array:
     return Result(result)
 
 
-@primitive(functools.partial(forward, _cho_update))
+@_on_one_item(_cho_update, 2, 1)
 def cho_update(L: ArrayLike, v: ArrayLike, sign: int = 1, out: Out = None) -> Any:
     """Return the factor of ``L @ L.T + sign * outer(v, v)`` in O(d**2); `sign` is 1 or -1."""
     if sign not in (1, -1):

@@ -121,6 +121,8 @@ def test_the_constructor_copies():
         (lambda x: MultivariateNormal(x, x), "mean must be a real array with 1 axes"),
         (lambda x: Normal(x), "Build a batch in Python"),
         (lambda x: MultivariateT(1.0, x[0], x, singular="spark"), "singular must be one of"),
+        (lambda x: nbdist.linalg.cho_solve(x, x), "one matrix and one vector"),
+        (lambda x: nbdist.special.ndtr(x), "loop over an array"),
         (lambda x: BATCH.logpdf(1.0), r"write dist\[i\].logpdf"),
     ],
 )
@@ -130,3 +132,35 @@ def test_misuse_says_what_to_write(body, advice):
 
 
 BATCH = Normal([0.0, 1.0])
+
+
+def test_a_large_global_covariance_can_be_returned():
+    large = Covariance(np.eye(300) + 0.1)
+    get = numba.njit(lambda: large)
+    get()
+    litter = [bytes([255]) * size for size in range(40, 130) for _ in range(3000)]
+    assert_array_equal(get().matrix, large.matrix)
+    assert litter
+
+
+def test_a_formed_matrix_cannot_be_changed():
+    def scale_in_place(cov):
+        precision = cov.precision
+        precision[0, 0] *= 2
+
+    with pytest.raises(numba.TypingError, match="readonly"):
+        numba.njit(scale_in_place)(Covariance(S3))
+
+
+def test_out_may_overlap_x():
+    @numba.njit
+    def shifted(dist, cov, y, z, rows):
+        dist.logpdf(y[:-1], out=y[1:])
+        cov.colorize(z, out=z)
+        cov.whiten(rows[:-1], out=rows[1:])
+
+    cov, y, z, rows = Covariance(S3), X.ravel().copy(), U3.copy(), X[0].copy()
+    shifted(Normal(), cov, y, z, rows)
+    assert_array_equal(y[1:], Normal().logpdf(X.ravel()[:-1]))
+    assert_array_equal(z, cov.colorize(U3))
+    assert_array_equal(rows[1:], cov.whiten(X[0, :-1]))

@@ -1,7 +1,7 @@
 """Connect a family's kernels to its fields, by the names of their arguments.
 
 A field is a parameter, or a constant that the kernel of the same name derives from other
-fields. A kernel's arguments come in this order: the point (``x`` or ``p``) or a ``stream``;
+fields. A kernel's arguments come in this order: for a method, the point or a random stream;
 fields; ``out``, or ``d_<parameter>`` for each array parameter; ``work``.
 """
 
@@ -19,6 +19,9 @@ from nbdist.kernels.elementary import INF, exp, isnan
 
 LOG_DENSITIES = ("logpdf", "log_weight", "loglik", "score")
 """Methods that give -inf, not NaN, for a distribution that is not valid."""
+_REQUIRED = ("logpdf", "pdf", "loglik", "log_weight")
+_CDF_GROUP = ("cdf", "sf", "logcdf", "logsf", "ppf", "isf")
+OPTIONAL = ("draw", *_CDF_GROUP, "mahalanobis", "grad_logpdf", "score")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,17 +65,16 @@ def bind(family: Any, method: str) -> Binding:
     """Return the kernel behind a method or a derived field."""
     function, names = resolve(family, method)
     rank = len(family.event_axes)
-    point = Slot(Role.READ, rank)
-    known = {"x": point, "p": point, "stream": STREAM, "out": Slot(Role.WRITE, rank), "work": WORK}
+    known = {"out": Slot(Role.WRITE, rank), "work": WORK}
+    if method in (*_REQUIRED, *OPTIONAL):
+        known[names[0]] = STREAM if method == "draw" else Slot(Role.READ, rank)
     returns = [] if "out" in names else [TOTAL if method in ("loglik", "score") else RESULT]
     if method == "score":
         for name, parameter in family._parameters.items():
             known[f"d_{name}"] = Slot(Role.ADD, parameter.slot.rank)
             returns += [] if parameter.axes else [TOTAL]
-    # A parameter may be called p; the point is the first argument.
-    special = [n in known and (i == 0 or n not in family._parameters) for i, n in enumerate(names)]
-    fields = tuple(name for name, is_special in zip(names, special, strict=True) if not is_special)
-    slots = [known[n] if s else slot(family, n) for n, s in zip(names, special, strict=True)]
+    fields = tuple(name for name in names if name not in known)
+    slots = [known[name] if name in known else slot(family, name) for name in names]
     return Binding(Formula(function, (*slots, *returns)), fields, "out" in names, function.work)
 
 
@@ -135,10 +137,6 @@ def derived(family: Any) -> tuple[str, ...]:
     return tuple(order)
 
 
-_OPTIONAL = ("draw", "cdf", "sf", "logcdf", "logsf", "ppf", "isf", "mahalanobis", "grad_logpdf")
-
-
 def methods(family: Any) -> tuple[str, ...]:
     """Return the methods that a family has kernels for."""
-    present = [name for name in (*_OPTIONAL, "score") if hasattr(family.kernels, name)]
-    return ("logpdf", "pdf", "loglik", "log_weight", *present)
+    return (*_REQUIRED, *[name for name in OPTIONAL if hasattr(family.kernels, name)])

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba.core import types
+from numba.core import errors, types
 
 from nbdist._engine import arrays
 from nbdist._engine.apply import apply, single
@@ -46,10 +46,11 @@ def compiles_to(function: Any) -> Any:
 
     def typer(context: Any, *args: types.Type) -> Call | None:
         given = args[:arity]
-        if not all(isinstance(ty, types.Omitted) for ty in args[arity:]):
-            return None
-        if (real := number_type(*given)) is None:
-            return None
+        real = number_type(*given)
+        if real is None or not all(isinstance(ty, types.Omitted) for ty in args[arity:]):
+            raise errors.TypingError(
+                f"in compiled code, {function.__name__} takes numbers: loop over an array"
+            )
         inner = call(function, context, *[real] * arity)
 
         def emit(context: Any, builder: Any, *values: Any) -> Any:

@@ -169,7 +169,9 @@ def best(z: Sample, root: Floats, tau: float | None, grain: Floats) -> Projectio
     if len(root) == 1:
         places, limits = starts(np.ones(1)), walls([], np.ones(1), -np.ones(1))
     else:
-        found = explore(*(directions := _directions(z, root)))
+        directions = _directions(z, root)
+        directions += _leads([best(z, root, 0.0, grain)]) if tau is None else []
+        found = explore(*directions)
         limits = walls(found, *directions)
         found += explore(*_leads([max(found, key=_height), max(limits, key=_height)]))
         places = [max(found, key=_height).at or {}]

@@ -43,8 +43,9 @@ def kernel(
 ) -> Any:
     """Make a plain function callable from CPU and CUDA code.
 
-    Inside it, Python floats and integers take the precision of the numbers they meet,
-    division by zero gives infinity or NaN, and a caller's ``fastmath`` has no effect.
+    Inside it, division by zero gives infinity or NaN, and a caller's ``fastmath`` has no
+    effect. With `simd`, and throughout nbdist, Python floats and integers take the precision
+    of the numbers they meet.
 
     Parameters
     ----------
@@ -63,9 +64,10 @@ def kernel(
     """
 
     def decorate(function: Any) -> Any:
+        if not hasattr(function, "simd"):
+            expose(function, lambda context, *args: call(function, context, *args))
         function.simd, function.inline, function.work = simd, inline, work
         function.allocates = allocates
-        expose(function, lambda context, *args: call(function, context, *args))
         return function
 
     return decorate if function is None else decorate(function)
@@ -152,16 +154,19 @@ def _weakened(function: Any) -> FunctionType:
     """Copy a kernel with weak floats for its float constants, and a tuple for ``*args``."""
     code = function.__code__
     packs = bool(code.co_flags & inspect.CO_VARARGS)
+    # Weak floats are unknown to most of Numba, which a user's scalar code may well call.
+    weakens = function.simd or function.__globals__.get("__name__", "").startswith("nbdist.")
+    weaken = _weak if weakens else lambda value: value
     code = code.replace(
-        co_consts=_weak(code.co_consts),
+        co_consts=weaken(code.co_consts),
         co_argcount=code.co_argcount + packs,
         co_flags=code.co_flags & ~inspect.CO_VARARGS,
     )
     scope = function.__globals__
-    scope = scope | {name: _weak(scope[name]) for name in code.co_names if name in scope}
+    scope = scope | {name: weaken(scope[name]) for name in code.co_names if name in scope}
     copy = FunctionType(code, scope, function.__name__, None, function.__closure__)
     copy.__qualname__ = f"{function.__qualname__}_{DIGEST[:8]}"
-    copy.weakened = True  # type: ignore[attr-defined]
+    copy.weakened = weakens  # type: ignore[attr-defined]
     return copy
 
 

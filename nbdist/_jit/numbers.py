@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.datamodel import models, register_default
 from numba.core.imputils import lower_builtin, lower_cast, lower_constant
+from numba.core.pythonapi import box
 from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 
@@ -99,6 +100,11 @@ def splat(builder: ir.IRBuilder, value: ir.Value, count: int) -> ir.Value:
     return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), count)(None))
 
 
+@box(Weak)
+def _box_weak(ty: Weak, value: ir.Value, c: Any) -> Any:
+    return c.box(types.float64, value)
+
+
 @lower_constant(Weak)
 def _weak_constant(context: Any, builder: ir.IRBuilder, ty: Weak, constant: WeakFloat) -> Any:
     return ir.DoubleType()(constant.value)
@@ -147,7 +153,7 @@ def llvm_call(builder: ir.IRBuilder, name: str, *args: ir.Value) -> ir.Value:
 
 
 def _in_kernel(context: Any) -> bool:
-    return bool(context.callstack) and hasattr(context.callstack[0].func_id.func, "weakened")
+    return bool(context.callstack) and getattr(context.callstack[0].func_id.func, "weakened", False)
 
 
 def _operator(function: Any, emit: Callable[..., ir.Value], compares: bool = False) -> None:

@@ -83,3 +83,38 @@ def type_cell(context: Any) -> Call:
 def cell() -> Array:
     """Return a float64 zero as an array with no axes, which lives until the caller returns."""
     return np.zeros(())
+
+
+def _type_address(context: Any, ty: types.Array) -> Call:
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        data = context.make_array(ty)(context, builder, value).data
+        return builder.ptrtoint(data, cgutils.intp_t)
+
+    return Call(types.intp, emit)
+
+
+@primitive(_type_address)
+def _address(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+@kernel
+def same_start(a: Array, b: Array) -> bool:
+    """Tell whether two arrays start at the same address."""
+    return _address(a) == _address(b)
+
+
+@kernel
+def _span(array: Array) -> tuple[int, int]:
+    low = high = _address(array)
+    for axis in range(array.ndim):
+        reach = (array.shape[axis] - 1) * array.strides[axis]
+        low, high = low + min(reach, 0), high + max(reach, 0)
+    return low, high + array.itemsize
+
+
+@kernel
+def spans_meet(a: Array, b: Array) -> bool:
+    """Tell whether two arrays may share memory."""
+    first, second = _span(a), _span(b)
+    return first[0] < second[1] and second[0] < first[1]

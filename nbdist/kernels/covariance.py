@@ -376,12 +376,13 @@ def whiten_point(x: Array, cov: Array, out: Array, work: Array) -> None:
 
 @kernel(simd=True)
 def colorize_point(z: Array, cov: Array, out: Array) -> None:
-    """Write the root times the first `rank` items of `z`."""
+    """Write the root times the first `rank` items of `z`. Unless singular, `out` may be `z`."""
     f = unpack(cov)
-    for i in range(f.d):
-        out[i] = 0.0
-    for k in range(f.rank):
-        add_root_column(f, k, z[k], out)
+    for i in range(f.d - 1, -1, -1):
+        total, (first, last) = zero(z, cov), columns(f, i)
+        for k in range(first, min(last, f.rank)):
+            total = fma(f.root[at(f, i, k)], z[k], total)
+        out[i] = total
 
 
 @kernel(simd=True)

@@ -61,6 +61,11 @@ def _closure(parts: Parts, **options: Any) -> Any:
     return lambda function: kernel(**options)(named(function, *inner))
 
 
+def _steps(parts: Parts, log_f0: Any, propose: Any, skew: Any, mirror: Any) -> tuple[Any, ...]:
+    plain, calling_w = _closure(parts), _closure(parts, allocates=True)  # w may make temporaries
+    return plain(log_f0), plain(propose), calling_w(skew), plain(mirror)
+
+
 def _number_steps(parts: Parts) -> tuple[Any, ...]:
     """Return the steps on a point that is a number. They ignore their scratch."""
     (logpdf, a), (draw, b), w = parts.logpdf, parts.draw, parts.w
@@ -78,7 +83,7 @@ def _number_steps(parts: Parts) -> tuple[Any, ...]:
     def mirror(x: Real, centre: Real) -> Real:
         return centre - (x - centre)
 
-    return tuple(map(_closure(parts), (log_f0, propose, skew, mirror)))
+    return _steps(parts, log_f0, propose, skew, mirror)
 
 
 def _array_steps(parts: Parts) -> tuple[Any, ...]:
@@ -107,7 +112,7 @@ def _array_steps(parts: Parts) -> tuple[Any, ...]:
         _combine(-1.0, x, 2.0, centre, x)
         return Result(x)
 
-    return tuple(map(_closure(parts), (log_f0, propose, skew, mirror)))
+    return _steps(parts, log_f0, propose, skew, mirror)
 
 
 def build(parts: Parts, names: tuple[str, ...]) -> SimpleNamespace:

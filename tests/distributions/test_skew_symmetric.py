@@ -109,3 +109,10 @@ def test_in_a_cuda_kernel(tmp_path):
     number = SkewSymmetric(Normal(), linear, Normal())
     vector = SkewSymmetric(MultivariateNormal([1.0, -1.0], S2), twist, Normal())
     assert spilled_bytes(compile_ptx(kernel, number, vector, np.ones(2), np.ones(4)), tmp_path) == 0
+
+
+def test_w_may_make_temporary_arrays():
+    base = MultivariateNormal([0.0, 0.0], S2)
+    dist = SkewSymmetric(base, numba.njit(lambda x: np.sum(x**3)), Normal())
+    x = dist.rvs(100_000, rng=0)
+    assert_allclose(dist.pdf(x), 2 * base.pdf(x) * Normal().cdf((x**3).sum(1)), rtol=1e-12)

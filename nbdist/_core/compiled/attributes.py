@@ -51,7 +51,11 @@ def _method(ty: DistributionType, name: str) -> types.BoundFunction | None:
     needed, typer = special.get(
         name, (kernel_name, functools.partial(methods.evaluate, kernel_name))
     )
-    if not hasattr(family, name) or needed not in binding.methods(family):
+    if not hasattr(family, name):
+        return None
+    if needed not in binding.methods(family):
+        if needed in binding.OPTIONAL:
+            raise errors.TypingError(f"{family.__name__} has no {needed} kernel")
         return None
     if ty.batch_ndim:
         raise errors.TypingError(f"pick one member of the batch first: write dist[i].{name}(...)")

@@ -1,8 +1,11 @@
 """Build distributions in compiled code. A bad value clears `valid`; a bad shape raises."""
 
+import contextlib
 import functools
 import inspect
+import math
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -128,9 +131,26 @@ def _mode(family: Any, ty: types.Type) -> str:
     return mode
 
 
+def _only_passes_on(cls: Any) -> bool:
+    """Call a constructor on markers, and tell whether they arrive as its parameters."""
+    markers = {name: 0.3 + 0.01 * math.pi * k for k, name in enumerate(cls._parameters)}
+    arrived: dict[str, Any] = {}
+    probe, untouched = object.__new__(cls), SimpleNamespace(take=lambda value, _: value)
+    vars(probe).update(_parameters=dict.fromkeys(markers, untouched), _plan=None, constraints=())
+    vars(probe)["_hold"] = lambda values, _: arrived.update(values)
+    with contextlib.suppress(TypeError, ValueError, AttributeError, IndexError):
+        probe.__init__(**markers)
+    return arrived == markers and inspect.signature(cls).parameters.keys() <= {*markers, "singular"}
+
+
 def _construct(cls: Any, context: Any, *args: types.Type) -> Call:
     if cls is Covariance:
         return covariance.construct(MATRIX, context, *args)
+    if not _only_passes_on(cls):
+        raise errors.TypingError(
+            f"compiled code cannot run {cls.__name__}.__init__, which does more than pass each"
+            " parameter on under its own name: build it in Python, and pass it in"
+        )
     given = dict(zip(inspect.signature(cls).parameters, args, strict=True))
     return construct(
         cls, _mode(cls, given["singular"]) if "singular" in given else "raise", context, given

@@ -13,9 +13,9 @@ from nbdist._engine.elementwise import number_type
 from nbdist._jit import Array, Real, kernel, like, view
 from nbdist._jit.calls import Call, lent, on_cuda, primitive
 from nbdist._jit.compiler import Result, call, forward, wrapping
-from nbdist._jit.scratch import empty_for, fill_nan
+from nbdist._jit.scratch import empty_for, fill_nan, same_start, spans_meet
 from nbdist.kernels import covariance, factoring, forms
-from nbdist.kernels.covariance import DIMENSION, HEADER, LOGDET, RANK
+from nbdist.kernels.covariance import DIMENSION, GENERAL, HEADER, LAYOUT, LOGDET, RANK
 from nbdist.kernels.elementary import NAN
 
 
@@ -155,14 +155,16 @@ def attribute(context: Any, packed: types.Array, form: Form, name: str) -> Call 
     if name not in numbers | matrices:
         return None
     if packed.ndim > 1:
-        raise errors.TypingError(f"pick one member of the batch before reading {name}: write it[i]")
+        raise errors.TypingError(f"pick one member of the batch before reading {name}")
     if name in numbers:
         return call(numbers[name], context, packed)
     if name == form.method.removeprefix("from_") and form is not DIAGONAL:
         return _stored_matrix(context, packed)
     if on_cuda(context):
         raise errors.TypingError(f"a CUDA kernel cannot form the {name}: pass it as an array")
-    return call(_matrix_member(matrices[name]), context, packed)
+    # prange hoists an attribute out of its loop, so a writable one would be shared.
+    formed = call(_matrix_member(matrices[name]), context, packed)
+    return formed._replace(returns=formed.returns.copy(readonly=True))
 
 
 @functools.cache
@@ -182,11 +184,32 @@ def _transform(function: Any) -> Any:
                 fill_nan(result)
             else:
                 function(x, cov, result, scratch)
+        elif cov[LAYOUT] == GENERAL and same_start(x, result):
+            fill_nan(result)
         else:
             function(x, cov, result)
         return Result(result)
 
     return transform
+
+
+@functools.cache
+def _transform_rows(function: Any) -> Any:
+    transform = _transform(function)
+
+    @wrapping(transform, allocates=True)
+    def transform_rows(self: Any, x: Array, out: Array, work: Array) -> Array:
+        cov = member(self, "packed")
+        d, unit = dimension(cov), like(cov, 1.0) * like(x, 1.0)
+        result, scratch = empty_for(out, x.shape, unit), empty_for(work, (d,), unit)
+        if x.shape[1] != d or result.shape != x.shape:
+            raise ValueError("the shape of x or out does not fit the covariance")
+        rows = x.copy() if spans_meet(x, result) else x
+        for i in range(len(x)):
+            transform(self, rows[i], result[i], scratch)
+        return result
+
+    return transform_rows
 
 
 METHODS = {
@@ -197,8 +220,11 @@ METHODS = {
 
 
 def method(name: str, context: Any, ty: CovarianceType, x: types.Type, *optional: Any) -> Call:
-    """Return the call to `whiten`, `colorize` or `solve`, on one vector."""
+    """Return the call to `whiten`, `colorize` or `solve`, on a vector or on rows."""
     if ty.batch_ndim:
-        raise errors.TypingError(f"pick one member of the batch first: write cov[i].{name}(x)")
-    require_array("the vector", x, 1)
-    return forward(_transform(METHODS[name]), context, ty, x, *optional)
+        raise errors.TypingError(f"{name} needs one Covariance: index the batch in Python")
+    most = 1 if on_cuda(context) else 2
+    if not (isinstance(x, types.Array) and 1 <= x.ndim <= most and number_type(x.dtype)):
+        raise errors.TypingError(f"{name} takes a real vector, or on the CPU rows of them, not {x}")
+    wrap = _transform if x.ndim == 1 else _transform_rows
+    return forward(wrap(METHODS[name]), context, ty, x, *optional)

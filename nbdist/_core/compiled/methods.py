@@ -14,7 +14,7 @@ from nbdist._engine.sweep import sweep
 from nbdist._jit import Array, Real, kernel, like, strong
 from nbdist._jit.calls import Call, cached, lent, on_cuda, primitive
 from nbdist._jit.compiler import Result, forward, is_none, wrapping
-from nbdist._jit.scratch import cell, empty_for, fill_nan
+from nbdist._jit.scratch import cell, empty_for, fill_nan, same_start, spans_meet
 from nbdist.kernels.elementary import INF, NAN
 
 _BLOCK = 4096
@@ -124,32 +124,13 @@ def _vector_at_point(family: Any, method: str) -> Any:
     def vector_at_point(dist: Any, x: Array, out: Array, work: Array) -> Array:
         unit = unit_for(dist, x)
         result = empty_for(out, member(dist, "event_shape"), unit)
-        if overlap(result, x):
+        if same_start(result, x):
             fill_nan(result)
         else:
             write(dist, x, unit, result, work)
         return Result(result)
 
     return vector_at_point
-
-
-def _type_overlap(context: Any, a: types.Array, b: types.Array) -> Call:
-    def emit(context: Any, builder: Any, *values: Any) -> Any:
-        arrays = [
-            context.make_array(ty)(context, builder, v)
-            for ty, v in zip((a, b), values, strict=True)
-        ]
-        return builder.icmp_unsigned(
-            "==", *[builder.ptrtoint(x.data, cgutils.intp_t) for x in arrays]
-        )
-
-    return Call(types.boolean, emit)
-
-
-@primitive(_type_overlap)
-def overlap(a: Array, b: Array) -> bool:
-    """Tell whether two arrays start at the same address."""
-    return bool(a.ctypes.data == b.ctypes.data)
 
 
 @cached
@@ -224,12 +205,13 @@ def _on_array(family: Any, method: str, ndim: int) -> Any:
         result = empty_for(out, x.shape[:kept], unit_for(dist, x))
         if x.shape[ndim:] != member(dist, "event_shape") or result.shape != x.shape[:kept]:
             raise ValueError("the shape of x or out does not fit the distribution")
-        if not in_place and result.size and overlap(result, x):
-            raise ValueError("out overlaps x")
-        if member(dist, "valid"):
+        if not member(dist, "valid"):
+            result.fill(-INF if impossible else NAN)
+        elif out is None:
             over(dist, x, result)
         else:
-            result.fill(-INF if impossible else NAN)
+            safe = in_place and same_start(result, x) and result.strides[:ndim] == x.strides[:ndim]
+            over(dist, x.copy() if spans_meet(result, x) and not safe else x, result)
         return result
 
     return on_array

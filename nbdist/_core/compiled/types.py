@@ -84,7 +84,10 @@ class CovarianceType(StateType):
         super().__init__(name, {"packed": frozen(real, batch_ndim + 1)})
 
     def flatten(self, obj: Covariance) -> tuple[Any, ...]:
-        return (_freeze(obj._packed, obj.dtype, self.batch_ndim + 1),)
+        # Numba keeps only the address of a large constant, so the object must own the array.
+        if "_state" not in vars(obj):
+            vars(obj)["_state"] = (_freeze(obj._packed, obj.dtype, self.batch_ndim + 1),)
+        return vars(obj)["_state"]
 
     def rebuild(self, state: tuple[Any, ...]) -> Covariance:
         return _adopt(state[0], self.form)
