@@ -15,7 +15,7 @@ import jax
 import jax.scipy.stats
 import torch
 
-BYTES = 2**30
+BYTES, CALLS = 2**30, 20
 jax.config.update("jax_enable_x64", True)
 torch.distributions.Distribution.set_default_validate_args(False)
 
@@ -59,20 +59,27 @@ def workloads(dtype):
         )
 
 
+def queued(function, x):
+    """Queue several calls, so that the host's share of each hides behind the one before."""
+    for _ in range(CALLS):
+        result = function(x)
+    return result
+
+
 def measure(dtype, name, shape, ours, in_torch, in_jax):
     rows = BYTES // np.dtype(dtype).itemsize // int(np.prod(shape))
     x = torch.randn((rows, *shape), dtype=getattr(torch, np.dtype(dtype).name), device="cuda")
     copy, shared, jitted = torch.empty_like(x), jax.dlpack.from_dlpack(x), jax.jit(in_jax)
 
     def finished(function):
-        return lambda: (function(x), torch.cuda.synchronize())
+        return lambda: (queued(function, x), torch.cuda.synchronize())
 
     calls = {"nbdist": ours, "copy": copy.copy_, "PyTorch": in_torch}
     calls = {key: finished(function) for key, function in calls.items()}
-    times = best(calls | {"JAX": lambda: jitted(shared).block_until_ready()})
+    times = best(calls | {"JAX": lambda: queued(jitted, shared).block_until_ready()})
     share = (x.numel() + rows) / times["nbdist"] / (2 * x.numel() / times["copy"])
     ratio = min(times["PyTorch"], times["JAX"]) / times["nbdist"]
-    cells = [f"{1e3 * seconds:.2f} ms" for seconds in times.values()]
+    cells = [f"{1e3 * seconds / CALLS:.2f} ms" for seconds in times.values()]
     print(
         "|", " | ".join([name, np.dtype(dtype).name, *cells, f"{ratio:.2g}x", f"{share:.0%}"]), "|"
     )

@@ -164,3 +164,7 @@ def test_out_may_overlap_x():
     assert_array_equal(y[1:], Normal().logpdf(X.ravel()[:-1]))
     assert_array_equal(z, cov.colorize(U3))
     assert_array_equal(rows[1:], cov.whiten(X[0, :-1]))
+
+
+def test_with_debug_information():
+    assert numba.njit(debug=True)(lambda dist: dist.logpdf(1.0))(Normal()) == Normal().logpdf(1.0)

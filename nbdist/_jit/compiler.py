@@ -14,6 +14,7 @@ from numba.core.registry import cpu_target
 
 from nbdist._jit.cache import DIGEST, is_ours
 from nbdist._jit.calls import Call, expose, on_cuda
+from nbdist._jit.counting import count
 from nbdist._jit.numbers import WeakFloat
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,7 +31,12 @@ class Result(NamedTuple("Result", [("array", Any)])):
 def kernel(function: F, /) -> F: ...
 @overload
 def kernel(
-    *, simd: bool = ..., inline: bool = ..., work: int = ..., allocates: bool = ...
+    *,
+    simd: bool = ...,
+    inline: bool = ...,
+    work: int = ...,
+    allocates: bool = ...,
+    unroll: bool = ...,
 ) -> Callable[[F], F]: ...
 def kernel(
     function: Any = None,
@@ -40,6 +46,7 @@ def kernel(
     inline: bool = True,
     work: int = 0,
     allocates: bool = False,
+    unroll: bool = False,
 ) -> Any:
     """Make a plain function callable from CPU and CUDA code.
 
@@ -61,13 +68,15 @@ def kernel(
         The length of its ``work`` argument, as a multiple of a point's size.
     allocates : bool
         Allow it to create arrays and to raise, on the CPU.
+    unroll : bool
+        On a GPU, write out its loops wherever their lengths are known.
     """
 
     def decorate(function: Any) -> Any:
         if not hasattr(function, "simd"):
             expose(function, lambda context, *args: call(function, context, *args))
         function.simd, function.inline, function.work = simd, inline, work
-        function.allocates = allocates
+        function.allocates, function.unroll = allocates, unroll
         return function
 
     return decorate if function is None else decorate(function)
@@ -150,7 +159,7 @@ def _weak(value: Any) -> Any:
     return WeakFloat(value) if type(value) is float else value
 
 
-def _weakened(function: Any) -> FunctionType:
+def _weakened(function: Any, for_gpu: bool = False) -> FunctionType:
     """Copy a kernel with weak floats for its float constants, and a tuple for ``*args``."""
     code = function.__code__
     packs = bool(code.co_flags & inspect.CO_VARARGS)
@@ -164,6 +173,9 @@ def _weakened(function: Any) -> FunctionType:
     )
     scope = function.__globals__
     scope = scope | {name: weaken(scope[name]) for name in code.co_names if name in scope}
+    if for_gpu and weakens:  # Numba refuses another meaning for the name itself
+        code = code.replace(co_names=tuple(".count" if n == "range" else n for n in code.co_names))
+        scope[".count"] = count
     copy = FunctionType(code, scope, function.__name__, None, function.__closure__)
     copy.__qualname__ = f"{function.__qualname__}_{DIGEST[:8]}"
     copy.weakened = weakens  # type: ignore[attr-defined]
@@ -178,6 +190,18 @@ def loop_hints(module: ir.Module, *hints: str) -> ir.MDValue:
     return node
 
 
+def _hint_loops(module: ir.Module, hint: str) -> None:
+    """Give a hint to each loop that has none."""
+    for function in module.functions:
+        hints: dict[ir.Block, Any] = {}
+        for block in function.blocks:
+            hints[block] = None
+            for target in block.terminator.operands if block.terminator.opname == "br" else ():
+                if isinstance(target, ir.Block) and target in hints:
+                    hints[target] = hints[target] or loop_hints(module, hint)
+                    block.terminator.metadata.setdefault("llvm.loop", hints[target])
+
+
 class _Deferred(JITCodeLibrary):
     """LLVM code that only its final caller optimises and turns into machine code.
 
@@ -186,16 +210,7 @@ class _Deferred(JITCodeLibrary):
 
     def add_ir_module(self, module: ir.Module) -> None:
         # Loops over a few coordinates only lose by being unrolled for an unknown length.
-        for function in module.functions:
-            hints: dict[ir.Block, Any] = {}
-            for block in function.blocks:
-                hints[block] = None
-                for target in block.terminator.operands if block.terminator.opname == "br" else ():
-                    if isinstance(target, ir.Block) and target in hints:
-                        hints[target] = hints[target] or loop_hints(
-                            module, "unroll.runtime.disable"
-                        )
-                        block.terminator.metadata.setdefault("llvm.loop", hints[target])
+        _hint_loops(module, "unroll.runtime.disable")
         super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:
@@ -224,5 +239,8 @@ def _for_cpu(function: Any, args: tuple[types.Type, ...]) -> Any:
 def _for_cuda(function: Any, args: tuple[types.Type, ...]) -> Any:
     from numba import cuda
 
-    device = cuda.jit(device=True, forceinline=function.inline)(_weakened(function))
-    return device.compile_device(args)
+    device = cuda.jit(device=True, forceinline=function.inline)(_weakened(function, for_gpu=True))
+    result = device.compile_device(args)
+    if function.unroll:
+        _hint_loops(result.library._module, "unroll.full")
+    return result

@@ -17,6 +17,7 @@ from nbdist._jit import Array, Real, kernel, like, to_bits, view
 from nbdist._jit.calls import Call, primitive
 from nbdist._jit.compiler import Result, call, named
 from nbdist._jit.primitives import borrow
+from nbdist.kernels.covariance import DIMENSION, LAYOUT, RANK, SUPPORT
 from nbdist.kernels.random import Stream
 
 
@@ -105,6 +106,24 @@ def constant(operand: tuple[int, tuple[int, ...]], place: Place) -> Any:
 def own(operand: tuple[int, tuple[int, ...]], place: Place) -> Any:
     """Pick an array in the thread's own memory, by its start and shape."""
     return Result(view(place.own, operand[0], operand[1]))
+
+
+@functools.cache
+def fixed(picker: Any, start: int, shape: tuple[int, ...], header: tuple[int, ...] = ()) -> Any:
+    """Return `constant` or `own` for one operand, so that loops over it can be unrolled.
+
+    A staged covariance gets its `header` written again. That changes nothing in memory, but
+    lets the compiler see its dimension, rank, layout and support.
+    """
+    known, (d, rank, layout, support) = bool(header), header or (0, 0, 0, 0)
+
+    def pick(operand: int, place: Place) -> Any:
+        array = picker((start, shape), place)
+        if known:
+            array[DIMENSION], array[RANK], array[LAYOUT], array[SUPPORT] = d, rank, layout, support
+        return Result(array)
+
+    return kernel(named(pick, picker, start, shape, header))
 
 
 @kernel

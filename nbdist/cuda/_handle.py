@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba.core import types
+from numba.core import errors, types
 from numba.core.datamodel import register_default
-from numba.core.imputils import lower_builtin
+from numba.core.imputils import lower_builtin, lower_cast
 
 from nbdist._core.compiled.attributes import type_index
 from nbdist._core.compiled.types import CovarianceType, DistributionType, StateModel, type_of
@@ -29,6 +29,10 @@ class _Launchable(types.BaseTuple):
         return iter(self.state)
 
     @property
+    def count(self) -> int:
+        raise errors.TypingError("a distribution has no len(): read its batch_shape")
+
+    @property
     def types(self) -> Any:
         """Numba types ``it[0]`` as a tuple's ``types[0]``; here it is a member of the batch."""
         return _Members(self)
@@ -45,6 +49,10 @@ class _Members:
 class DeviceDistributionType(DistributionType, _Launchable):
     """The type of `to_device`'s result for a distribution."""
 
+    def unify(self, context: Any, other: Any) -> Any:
+        """Join it with the same distribution as a kernel builds it."""
+        return other if getattr(other, "details", None) == self.details else None
+
 
 class DeviceCovarianceType(CovarianceType, _Launchable):
     """The type of `to_device`'s result for a covariance."""
@@ -52,6 +60,11 @@ class DeviceCovarianceType(CovarianceType, _Launchable):
 
 register_default(DeviceDistributionType)(StateModel)
 register_default(DeviceCovarianceType)(StateModel)
+
+
+@lower_cast(DeviceDistributionType, DistributionType)
+def _as_built(context: Any, builder: Any, old: Any, new: Any, value: Any) -> Any:
+    return value
 
 
 @lower_builtin("static_getitem", DeviceDistributionType, types.IntegerLiteral)
@@ -122,6 +135,6 @@ def to_device(dist: Family | Covariance) -> Any:
     if SIMULATED:
         return _Simulated(dist)
     handles = vars(dist).setdefault("_on_device", {})
-    if (context := cuda.current_context()) not in handles:
-        handles[context] = DeviceDistribution(dist)
-    return handles[context]
+    if (device := cuda.get_current_device().id) not in handles:
+        handles[device] = DeviceDistribution(dist)
+    return handles[device]

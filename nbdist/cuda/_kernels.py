@@ -33,6 +33,23 @@ class Job(NamedTuple):
     unit: Real
 
 
+class Tile(NamedTuple):
+    """The layout of shared memory: a row for each thread (point, result, scratch), then constants.
+
+    Kernels are compiled for it, since run-time sizes cost more than the arithmetic.
+    """
+
+    threads: int
+    pitch: int
+    source: int
+    target: int
+    """The items in a point and in a result that go through the tile."""
+    constants: int
+    """How many are copied in: all or none."""
+    dense: tuple[bool, bool]
+    """Whether the points, and the results, are contiguous."""
+
+
 class Variant(NamedTuple):
     """All that an array kernel is compiled for."""
 
@@ -44,9 +61,7 @@ class Variant(NamedTuple):
     target: np.dtype[Any]
     result: str
     """One of "number", "sum" and "array"."""
-    tiled: bool
-    staged: bool
-    """Whether the constants are copied to shared memory."""
+    tile: Tile | None
 
 
 @functools.cache
@@ -118,57 +133,63 @@ def _direct(variant: Variant) -> Any:
 
 
 @functools.cache
-def _mover(dtype: np.dtype[Any], inward: bool) -> Any:
-    """Return a block's copy between rows and a tile; neighbouring threads take adjacent items."""
-    locate = locator(dtype, "A")
+def _mover(dtype: np.dtype[Any], tile: Tile, inward: bool) -> Any:
+    """Return a block's copy between rows and the tile; neighbouring threads take adjacent items."""
+    locate, itemsize, dense = locator(dtype, "C"), dtype.itemsize, tile.dense[not inward]
+    size, offset = (tile.source, 0) if inward else (tile.target, tile.source)
+    threads, pitch = tile.threads, tile.pitch
 
-    def move(rows: Strided, first: int, count: int, tile: Any, t: int, threads: int) -> None:
-        size = rows.shape[0]
+    def move_one(rows: Strided, start: int, shared: Any, item: int) -> None:
+        row = np.uint32(item) // np.uint32(size)
+        column = np.uint32(item - row * size)
+        step = item * itemsize if dense else row * rows.steps[0] + column * rows.strides[0]
+        there, here = (
+            locate(start + step, (1,), (itemsize,)),
+            np.uint32(row * pitch + column + offset),
+        )
+        if inward:
+            shared[here] = there[0]
+        else:
+            there[0] = shared[here]
+
+    one = kernel(named(move_one, dtype, tile, inward))
+
+    def move(rows: Strided, first: int, count: int, shared: Any, t: int) -> None:
         start = rows.address + first * rows.steps[0]
-        array = locate(start, (count, size), (rows.steps[0], rows.strides[0]))
-        # Each thread walks on by one block's worth of items, with no division in the loop.
-        (row, column), (down, along) = divmod(t, size), divmod(threads, size)
-        for _ in range(size):
-            if row < count:
-                if inward:
-                    tile[row, column] = array[row, column]
-                else:
-                    array[row, column] = tile[row, column]
-            row, column = row + down, column + along
-            if column >= size:
-                row, column = row + 1, column - size
+        if count == threads:  # with no tests between them, the loads overlap
+            for k in range(size):
+                one(rows, start, shared, t + k * threads)
+        else:
+            for item in range(t, count * size, threads):
+                one(rows, start, shared, item)
 
-    return kernel(named(move, dtype, inward))
+    return kernel(unroll=size <= 64)(named(move, dtype, tile, inward))
 
 
 def _tiled(variant: Variant) -> Any:
+    assert variant.tile is not None
     step, locate, real = _stepper(variant), locator(variant.real, "C"), from_dtype(variant.real)
-    reads, writes, sums = (
-        variant.source is not None,
-        variant.result == "array",
-        variant.result == "sum",
-    )
-    load, store = _mover(variant.source or variant.real, True), _mover(variant.target, False)
-    itemsize, staged = variant.real.itemsize, variant.staged
+    threads, pitch, reads, writes, staged, _ = variant.tile
+    load = _mover(variant.source or variant.real, variant.tile, True)
+    store = _mover(variant.target, variant.tile, False)
+    itemsize, sums = variant.real.itemsize, variant.result == "sum"
 
     def tiled(job: Job) -> None:
-        # Shared memory holds a row for each thread (point, result, scratch), then the constants.
-        shared = cuda.shared.array(0, real)
-        t, threads = _WIDE(cuda.threadIdx.x), _WIDE(cuda.blockDim.x)
-        tile, own = view(shared, 0, (threads, job.pitch)), view(shared, t * job.pitch, (job.pitch,))
+        shared, t = cuda.shared.array(0, real), _WIDE(np.uint32(cuda.threadIdx.x))
+        own = view(shared, t * pitch, (pitch,))
         stored = locate(job.constants[0], (job.constants[1],), (itemsize,))
         if staged:
-            constants = view(shared, threads * job.pitch, (len(stored),))
-            for k in range(t, len(stored), threads):
+            constants = view(shared, threads * pitch, (staged,))
+            for k in range(t, staged, threads):
                 constants[k] = stored[k]
         else:
             constants = stored
-        total = 0.0
-        for first in range(cuda.blockIdx.x * threads, job.points, cuda.gridDim.x * threads):
+        total, first = 0.0, _WIDE(cuda.blockIdx.x) * threads
+        while first < job.points:
             count = min(threads, job.points - first)
             cuda.syncthreads()
             if reads:
-                load(job.source, first, count, tile, t, threads)
+                load(job.source, first, count, shared, t)
                 cuda.syncthreads()
             if t < count:
                 place = Place(first + t, (first + t,), constants, own, job.unit)
@@ -178,7 +199,8 @@ def _tiled(variant: Variant) -> Any:
                     step(job, place)
             if writes:
                 cuda.syncthreads()
-                store(job.target, first, count, tile[:, job.source.shape[0] :], t, threads)
+                store(job.target, first, count, shared, t)
+            first += _WIDE(cuda.gridDim.x) * threads
         if sums:
             add_block(total, job.target.address)
 
@@ -188,4 +210,4 @@ def _tiled(variant: Variant) -> Any:
 @functools.cache
 def build(variant: Variant) -> Any:
     """Return the Python function of an array kernel."""
-    return (_tiled if variant.tiled else _direct)(variant)
+    return (_tiled if variant.tile else _direct)(variant)

@@ -12,7 +12,7 @@ from nbdist._engine.arrays import F64
 from nbdist._engine.formula import Formula, Role, Slot
 from nbdist.cuda import _access, _kernels
 from nbdist.cuda._access import Strided
-from nbdist.cuda._kernels import THREADS, Job, Variant
+from nbdist.cuda._kernels import THREADS, Job, Tile, Variant
 from nbdist.cuda._owners import Memory, Owner, describe
 from nbdist.cuda._runtime import SIMULATED, cuda
 
@@ -21,6 +21,7 @@ SHARED_BYTES = 48 * 1024 - 8 * THREADS
 WARP = 32
 MOST_BLOCKS = 4096
 _FEWEST_BLOCKS = 1 if SIMULATED else 128  # numba-cuda warns of fewer
+_UNROLLED = 48  # the most items in a point whose kernel is compiled for its shape
 _SCRATCH_BYTES = 2**28
 _NOWHERE = Strided(0, (0,), (0,), (0,))
 
@@ -30,6 +31,8 @@ class Constant(NamedTuple):
 
     start: int
     shape: tuple[int, ...]
+    header: tuple[int, ...] = ()
+    """A covariance's dimension, rank, layout and support."""
 
 
 class Launch(NamedTuple):
@@ -54,6 +57,10 @@ def _as_rows(item: Strided) -> Strided | None:
     if len(item.steps) == len(axes) == 1 and abs(item.strides[axes[0]]) < abs(item.steps[0]):
         return item._replace(shape=tuple(lengths), strides=(item.strides[axes[0]],))
     return None
+
+
+def _is_dense(rows: Strided, dtype: np.dtype[Any]) -> bool:
+    return (rows.strides[0], rows.steps[0]) == (dtype.itemsize, rows.shape[0] * dtype.itemsize)
 
 
 def _signed(bits: int) -> int:
@@ -110,6 +117,11 @@ def plan(
             picker, value = _pick(slot, strided(i) if i in steps else operand, operand, real)
             pickers.append(picker)
             values.append(value)
+    if staged and max(math.prod(operands[i].shape[-slots[i].rank :]) for i in moved) <= _UNROLLED:
+        for i, picker in enumerate(pickers):
+            if picker in (_access.own, _access.constant):
+                header = getattr(operands[i], "header", ())
+                pickers[i], values[i] = _access.fixed(picker, *values[i], header), 0
 
     if tiled:
         threads = min(THREADS, (room - stored[1] * staged) // pitch // WARP * WARP)
@@ -128,8 +140,13 @@ def plan(
     target = rows[last] if tiled and last in moved else strided(last)
     target = _NOWHERE._replace(address=partials.address) if partials else target
     source_type, target_type = operands[0].dtype if reads else None, operands[last].dtype
+    tile = None
+    if tiled:
+        sizes = source.shape[0], target.shape[0] * (last in moved)
+        dense = _is_dense(source, source_type or real), _is_dense(target, target_type)
+        tile = Tile(threads, pitch, *sizes, stored[1] * staged, dense)
     variant = Variant(
-        formula.function, tuple(pickers), real, source_type, target_type, result, tiled, staged
+        formula.function, tuple(pickers), real, source_type, target_type, result, tile
     )
     address = scratch.address if scratch else 0
     job = Job(
@@ -155,7 +172,7 @@ def _pick(slot: Slot, value: Any, operand: Any, real: np.dtype[Any]) -> tuple[An
     if isinstance(operand, Counters):
         return _access.stream, tuple(map(_signed, operand))
     if isinstance(operand, Constant):
-        return _access.constant, tuple(operand)
+        return _access.constant, operand[:2]
     with np.errstate(over="ignore"):
         return _access.value, real.type(operand)
 

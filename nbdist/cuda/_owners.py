@@ -1,6 +1,7 @@
 """GPU arrays of other libraries: their memory, their stream, and new arrays of their kind."""
 
 import contextlib
+import functools
 import importlib
 import math
 from collections.abc import Iterator
@@ -55,9 +56,24 @@ class Owner:
     def __init__(self, array: Any) -> None:
         self.array = array
 
-    @property
+    @functools.cached_property
     def device(self) -> int:
-        return 0 if SIMULATED else cuda.get_current_device().id
+        if SIMULATED:
+            return 0
+        current, address = cuda.get_current_device().id, describe(self.array).address
+        if len(cuda.gpus) == 1 or not address:
+            return current
+        driver = cuda.cudadrv.driver
+        ordinal = driver.binding.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return int(
+            driver.driver.cuPointerGetAttribute(ordinal, driver.binding.CUdeviceptr(address))
+        )
+
+    @property
+    def named_stream(self) -> int | None:
+        """The array's own stream, unless it is the default one, which waits for the others."""
+        handle = None if SIMULATED else self.array.__cuda_array_interface__.get("stream")
+        return None if handle == 1 else handle
 
     @property
     def stream(self) -> Any:
@@ -141,9 +157,12 @@ def owner_of(first: Any, *others: Any) -> Owner:
         packages = {base.__module__.partition(".")[0] for base in type(array).__mro__}
         return (CuPy if "cupy" in packages else Torch if "torch" in packages else Owner)(array)
 
-    owner = one(first)
-    if any(
-        type(other) is not type(owner) or other.device != owner.device for other in map(one, others)
-    ):
+    owner, *rest = owners = [one(array) for array in (first, *others)]
+    if any(type(other) is not type(owner) or other.device != owner.device for other in rest):
         raise TypeError("GPU arrays in one call must come from one library, and be on one device")
-    return owner
+    if type(owner) is not Owner:
+        return owner
+    streams = {each.named_stream: each for each in owners if each.named_stream}
+    if len(streams) > 1:
+        raise ValueError("GPU arrays in one call must not be bound to different streams")
+    return next(iter(streams.values()), owner)

@@ -15,6 +15,7 @@ from nbdist.cuda import _launch
 from nbdist.cuda._launch import Constant
 from nbdist.cuda._owners import Memory, Owner, describe, owner_of
 from nbdist.cuda._runtime import require_gpu, upload
+from nbdist.kernels.covariance import DIMENSION, LAYOUT, RANK, SUPPORT
 
 
 def _owner(*arrays_or_none: Any) -> Owner:
@@ -55,14 +56,15 @@ def _fields(dist: Any, bound: Binding, real: np.dtype[Any], owner: Owner) -> tup
         parts: list[Any] = []
         for name, (_, rank, _) in zip(bound.fields, bound.formula.slots[1:], strict=False):
             field = arrays.clean(np.asarray(dist._field(name)), real)
+            header: tuple[int, ...] = ()
             if isinstance(value := dist._values.get(name), Covariance):
-                field = field[
-                    ..., : -(value._d**value._form.rank)
-                ]  # kernels never read what was given
+                # Kernels never read what was given.
+                field = field[..., : -(value._d**value._form.rank)]
+                header = tuple(map(int, field.flat[[DIMENSION, RANK, LAYOUT, SUPPORT]]))
             if field.ndim > rank:
                 operands.append(describe(upload(field)))
             elif rank:
-                operands.append(Constant(sum(map(len, parts)), field.shape))
+                operands.append(Constant(sum(map(len, parts)), field.shape, header))
                 parts.append(field.ravel())
             else:
                 operands.append(field[()])

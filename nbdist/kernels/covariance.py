@@ -106,7 +106,7 @@ def rows(f: Factor, j: int) -> tuple[int, int]:
     return (j if f.layout <= DIAGONAL else 0), (j + 1 if f.layout == DIAGONAL else f.d)
 
 
-@kernel(simd=True)
+@kernel(simd=True, unroll=True)
 def whitened(f: Factor, i: int, x: Array, loc: Array) -> Real:
     """Return coordinate `i` of ``W (x - loc)``."""
     z = zero(x, loc, f.whitener)
@@ -116,7 +116,7 @@ def whitened(f: Factor, i: int, x: Array, loc: Array) -> Real:
     return z
 
 
-@kernel(simd=True)
+@kernel(simd=True, unroll=True)
 def whitened_four(f: Factor, i: int, x: Array, loc: Array) -> tuple[Real, Real, Real, Real]:
     """Return coordinates `i` to ``i + 3`` of ``W (x - loc)``, for a layout other than diagonal.
 
@@ -141,7 +141,7 @@ def unblocked(f: Factor) -> int:
     return f.rank if f.layout == DIAGONAL else f.rank & 3
 
 
-@kernel(simd=True)
+@kernel(simd=True, unroll=True)
 def _square_sum(f: Factor, x: Array, loc: Array) -> Real:
     q = zero(x, loc, f.whitener)
     for i in range(unblocked(f)):
@@ -153,7 +153,7 @@ def _square_sum(f: Factor, x: Array, loc: Array) -> Real:
     return q
 
 
-@kernel(simd=True)
+@kernel(simd=True, unroll=True)
 def inner(v: Array, x: Array, loc: Array) -> Real:
     """Return ``v.(x - loc)``."""
     odd = len(v) & 1
@@ -166,7 +166,7 @@ def inner(v: Array, x: Array, loc: Array) -> Real:
     return first + second
 
 
-@kernel(simd=True)
+@kernel(simd=True, unroll=True)
 def shifted_sums(f: Factor, x: Array, loc: Array, step: Real, v: Array) -> tuple[Real, Real]:
     """Return ``y.y`` and ``v.y``, for ``y = W (x - loc) + step v``."""
     square = along = zero(x, loc, f.whitener, step, v)

@@ -134,8 +134,26 @@ def test_handles_launch(monkeypatch, tmp_path):
 
     monkeypatch.setattr(_handle, "upload", np.array)
     hosts = nbdist.MultivariateNormal(U3, S3), ROWS["MultivariateT"].batch(), nbdist.Covariance(S3)
-    args = [*map(nbdist.cuda.DeviceDistribution, hosts), np.zeros((2, 3)), np.zeros(2)]
+    monkeypatch.setattr(_handle, "require_gpu", lambda: None)
+    # Like numba-cuda's devices and contexts, this cannot be hashed.
+    monkeypatch.setattr(cuda, "get_current_device", lambda: SimpleNamespace(id=0))
+    assert nbdist.cuda.to_device(hosts[0]) is nbdist.cuda.to_device(hosts[0])
+    args = [*map(nbdist.cuda.to_device, hosts), np.zeros((2, 3)), np.zeros(2)]
     assert_launchable(compile_ptx(kernel, *args), *args)
+
+
+@pytest.mark.parametrize("d", [32, 48])
+def test_a_small_points_kernel_is_unrolled(d, launches, tmp_path):
+    dist = nbdist.MultivariateNormal(np.zeros(d), np.eye(d) + 0.5).astype(np.float32)
+    dist.logpdf(StandIn(np.zeros((9, d), np.float32)))
+    assert check(launches[0], np.float32, tmp_path).count("fma.rn.f32") >= d * (d + 1) // 2
+
+
+def test_arrays_on_different_streams_are_refused(launches):
+    x, out = StandIn(np.zeros(5)), StandIn(np.zeros(5))
+    x.__cuda_array_interface__["stream"], out.__cuda_array_interface__["stream"] = 77, 78
+    with pytest.raises(ValueError, match="different streams"):
+        nbdist.special.ndtr(x, out=out)
 
 
 def test_the_examples_launch(monkeypatch, tmp_path):

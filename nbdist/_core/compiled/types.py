@@ -184,12 +184,13 @@ class StateModel(models.ProxyModel):
     def __init__(self, manager: Any, ty: StateType) -> None:
         super().__init__(manager, ty)
         self._proxied_model = manager[ty.state]
+        self._fields = getattr(self._proxied_model, "_fields", ())  # for debug information
 
     def traverse(self, builder: Any) -> list[Any]:
         return [(self.fe_type.state, lambda value: value)]
 
     def inner_models(self) -> list[Any]:
-        return [self._proxied_model]
+        return self._proxied_model.inner_models()
 
 
 for _owner in (Family, Covariance):
