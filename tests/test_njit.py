@@ -167,4 +167,8 @@ def test_out_may_overlap_x():
 
 
 def test_with_debug_information():
-    assert numba.njit(debug=True)(lambda dist: dist.logpdf(1.0))(Normal()) == Normal().logpdf(1.0)
+    @numba.njit(debug=True)
+    def score(dist):
+        return dist.logpdf(V3)
+
+    assert score(GLOBAL) == GLOBAL.logpdf(V3)
