@@ -11,7 +11,7 @@ from .benchmarks import inference, scoring  # noqa: F401 (both add workloads)
 from .benchmarks.workload import WORKLOADS
 
 
-def best(calls, rounds=3, budget=0.15):
+def best(calls, rounds=5, budget=0.12):
     """Return each call's least time. They take turns, with a pause for idle threads to sleep."""
     times = dict.fromkeys(calls, np.inf)
     for call in calls.values():

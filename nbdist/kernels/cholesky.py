@@ -3,6 +3,8 @@
 A function that writes `out` allows it to be the input of the same shape.
 """
 
+import numpy as np
+
 from nbdist._jit import (
     Array,
     Mask,
@@ -67,7 +69,7 @@ def is_factor(L: Array) -> Mask:
 @kernel(simd=True)
 def factorize(A: Array, out: Array) -> None:
     """Factor the lower triangle of `A`. If it is not positive definite, ``out[-1, -1]`` is NaN."""
-    for i in range(len(A)):
+    for i in range(np.uint64(len(A))):  # unsigned indices need no test for a sign
         pivot = A[i, i] + zero(out)
         for j in range(i):
             entry = A[i, j] + zero(out)
@@ -82,7 +84,7 @@ def factorize(A: Array, out: Array) -> None:
 @kernel(simd=True)
 def invert(L: Array, out: Array) -> None:
     """Invert a factor."""
-    for i in range(len(L)):
+    for i in range(np.uint64(len(L))):
         inverse = 1.0 / L[i, i]
         for j in range(i):
             entry = zero(out)

@@ -186,15 +186,20 @@ def pack_diagonal(variances: Array, single: Real, out: Array) -> Real:
 
 @kernel
 def _dot(a: Array, b: Array) -> Real:
-    total = zero(a)
-    for j in range(len(a)):
-        total = fma(a[j], b[j], total)
-    return total
+    """Return the inner product, from four sums that hide each other's latency."""
+    s0 = s1 = s2 = s3 = zero(a)
+    for j in range(len(a) & 3):
+        s0 = fma(a[j], b[j], s0)
+    for j in range(len(a) & 3, len(a), 4):
+        u, v = view(a, j, (4,)), view(b, j, (4,))
+        s0, s1 = fma(u[0], v[0], s0), fma(u[1], v[1], s1)
+        s2, s3 = fma(u[2], v[2], s2), fma(u[3], v[3], s3)
+    return (s0 + s1) + (s2 + s3)
 
 
 @kernel
 def _subtract(factor: Real, row: Array, out: Array) -> None:
-    for j in range(len(out)):
+    for j in range(np.uint64(len(out))):
         out[j] = fma(-factor, row[j], out[j])
 
 
@@ -290,7 +295,7 @@ def _pack_semidefinite(A: Array, single: Real, needs: Real, out: Array, work: Ar
             continue
         noise = cutoff * _dot(N[i], N[i])
         for j in range(d):
-            if not used[j] and j >= i:
+            if not used[j] and j >= i and not abs(R[i, j]) <= min(noise, sqrt(cutoff)):
                 allowed = min(8.0 * max(noise, cutoff * _dot(N[j], N[j])), sqrt(cutoff))
                 if not abs(R[i, j]) <= allowed:
                     return like(out, INDEFINITE)

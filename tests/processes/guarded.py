@@ -1,4 +1,4 @@
-"""Run by test_processes.py: score arrays that touch unreadable pages on both sides."""
+"""Run by test_processes.py: read and write arrays that touch unreadable pages on both sides."""
 
 import ctypes
 import mmap
@@ -20,7 +20,13 @@ for dtype in np.float32, np.float64:
     for d in range(1, 19):
         cov = np.eye(d) + 0.2
         dist = nbdist.MultivariateT(3.0, np.zeros(d), cov).astype(dtype)
+        normal = nbdist.MultivariateNormal(np.zeros(d), cov).astype(dtype)
         for n in 9, 64, 77:
+            x = rng.normal(size=(n, d)).astype(dtype)
+            for flat in room[: n * d], room[-n * d :]:
+                normal.grad_logpdf(x, out=flat.reshape(n, d))
+                np.testing.assert_allclose(flat.reshape(n, d) @ -cov, x, atol=1e-4)
+                flat[:] = x.ravel()
             for flat in room[: n * d], room[-n * d :]:
                 for x in flat.reshape(n, d), flat.reshape(d, n).T, flat.reshape(n, d)[::-1]:
                     expect = np.sum(np.linalg.solve(cov, x.T).T * x, axis=1)

@@ -20,7 +20,7 @@ from nbdist._core.covariance import Covariance
 from nbdist._core.packing import MATRIX
 from nbdist._core.parameters import MatrixParameter, Parameter
 from nbdist._engine.elementwise import number_type
-from nbdist._jit import Array, Real, kernel
+from nbdist._jit import Array, Real, kernel, view
 from nbdist._jit.calls import Call, F, expose, lent, on_cuda, template
 from nbdist._jit.compiler import call, wrapping
 from nbdist.kernels import factoring
@@ -75,8 +75,12 @@ expose(mark_origin, _type_mark, literals=True)
 @kernel(allocates=True)
 def _copy(array: Array, unit: Real) -> Array:
     out = np.empty(array.shape, type(unit))
-    for index in np.ndindex(array.shape):
-        out[index] = array[index]
+    if array.ndim == 1:
+        for i in range(np.uint64(len(array))):
+            out[i] = array[i]
+    else:
+        for index in np.ndindex(array.shape):
+            out[index] = array[index]
     return out
 
 
@@ -97,8 +101,8 @@ def _all_accepted(accepts: Any) -> Any:
     @wrapping(accepts)
     def all_accepted(array: Array) -> bool:
         accepted = True
-        for index in np.ndindex(array.shape):
-            accepted &= accepts(array[index])
+        for value in view(array, 0, (array.size,)):
+            accepted &= accepts(value)
         return accepted
 
     return all_accepted
