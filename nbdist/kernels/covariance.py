@@ -284,12 +284,14 @@ def unwhiten_gradient(f: Factor, g: Array, out: Array) -> None:
 
     At full rank, `out` may be `g`.
     """
-    for j in range(f.d):
-        total = zero(g, f.whitener)
-        first, last = rows(f, j)
-        for i in range(first, min(last, f.rank)):
-            total = fma(f.whitener[at(f, i, j)], g[i], total)
-        out[j] = total
+    for j in range(f.d if f.layout == GENERAL else 0):
+        out[j] = 0.0
+    for i in range(f.rank):
+        entry, (first, last) = g[i], columns(f, i)
+        if f.layout != GENERAL:
+            out[i] = 0.0
+        for j in range(np.uint64(first), np.uint64(last)):
+            out[j] = fma(f.whitener[np.uint64(i * f.step) + j], entry, out[j])
     project(f, out)
 
 
@@ -322,8 +324,9 @@ def add_tangent(f: Factor, g: Array, z: Array, tangent: Array) -> None:
     that is ``-g z.T - I``, with ``z = W (x - loc)`` and `g` the gradient of ``log h``.
     """
     for i in range(f.rank):
-        for j in range(columns(f, i)[0], i):
-            tangent[at(f, i, j)] -= g[i] * z[j]
+        entry, row = g[i], np.uint64(i * f.step)
+        for j in range(np.uint64(columns(f, i)[0]), np.uint64(i)):
+            tangent[row + j] -= entry * z[j]
         tangent[at(f, i, i)] -= fma(g[i], z[i], 1.0)
 
 
