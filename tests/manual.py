@@ -12,14 +12,14 @@ def blocks(page):
 
 
 def run(page):
-    """Run the blocks in order, check the output of each console session, and return the names."""
+    """Run the blocks in order, check the output of each doctest, and return the names."""
     names, report = {"__name__": page.stem}, []
     for kind, code in blocks(page):
         if kind == "python":
             exec(compile(code, page.name, "exec"), names)
         else:
-            session = doctest.DocTestParser().get_doctest(code, names, page.name, None, None)
-            doctest.DocTestRunner(verbose=False).run(session, out=report.append, clear_globs=False)
-            names.update(session.globs)
+            test = doctest.DocTestParser().get_doctest(code, names, page.name, None, None)
+            doctest.DocTestRunner(verbose=False).run(test, out=report.append, clear_globs=False)
+            names.update(test.globs)
     assert not report, "".join(report)
     return names

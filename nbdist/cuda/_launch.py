@@ -106,7 +106,8 @@ def plan(
     tiled = bool(moved) and all(rows.values()) and WARP * pitch <= room
     staged = tiled and stored[1] + 2 * WARP * pitch <= room
 
-    pickers, values, start = [], [], 0
+    values: list[Any] = []
+    pickers, start = [], 0
     for i, (slot, operand) in enumerate(zip(slots, operands, strict=True)):
         if slot.role is Role.WORK or (tiled and i in moved):
             own = (operand,) if slot.role is Role.WORK else strided(i).shape
