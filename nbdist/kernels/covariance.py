@@ -284,8 +284,9 @@ def unwhiten_gradient(f: Factor, g: Array, out: Array) -> None:
 
     At full rank, `out` may be `g`.
     """
+    nothing = g[0] - g[0]  # a NaN in g must outlast this, even where out is g
     for j in range(f.d if f.layout == GENERAL else 0):
-        out[j] = 0.0
+        out[j] = nothing
     for i in range(f.rank):
         entry, (first, last) = g[i], columns(f, i)
         if f.layout != GENERAL:

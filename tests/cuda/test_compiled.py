@@ -142,7 +142,7 @@ def test_handles_launch(monkeypatch, tmp_path):
     assert_launchable(compile_ptx(kernel, *args), *args)
 
 
-@pytest.mark.parametrize("d", [32, 48])
+@pytest.mark.parametrize("d", [32, pytest.param(48, marks=pytest.mark.slow)])
 def test_a_small_points_kernel_is_unrolled(d, launches, tmp_path):
     dist = nbdist.MultivariateNormal(np.zeros(d), np.eye(d) + 0.5).astype(np.float32)
     dist.logpdf(StandIn(np.zeros((9, d), np.float32)))

@@ -42,7 +42,9 @@ def test_threads_prange_and_children(layer):
 
 
 @pytest.mark.parametrize(
-    "features", [None, "+avx,+avx2,+fma", "+sse2"], ids=["host", "avx2", "sse2"]
+    "features",
+    [None, "+avx,+avx2,+fma", pytest.param("+sse2", marks=pytest.mark.slow)],
+    ids=["host", "avx2", "sse2"],
 )
 def test_each_vector_width_stays_in_bounds(features):
     host = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
