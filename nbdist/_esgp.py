@@ -20,9 +20,7 @@ def _finite(value: Any, name: str, shape: tuple[int, ...] | None = None) -> Floa
     array = arrays.floats(value, name).astype(float, copy=False)
     if shape is not None and array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but must have shape {shape}")
-    if not np.isfinite(array).all():
-        index, where = arrays.first_index(~np.isfinite(array))
-        raise ValueError(f"{name} must be finite, not {array[index]}{where}")
+    arrays.require_finite(array, name)
     return array
 
 

@@ -163,11 +163,11 @@ class Family(Immutable):
 
     def _points(self, x: Any) -> tuple[Any, tuple[int, ...], np.dtype[Any]]:
         """Return `x` as an operand, the batch shape of the result, and its precision."""
-        self._require_density()
         points = arrays.source(x, "x")
         return points, *self._fit_points(x, points)
 
     def _fit_points(self, x: Any, points: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        self._require_density()
         split = points.ndim - len(self.event_shape)
         if split < 0 or points.shape[split:] != self.event_shape:
             raise ValueError(

@@ -134,6 +134,13 @@ def first_index(mask: NDArray[np.bool_]) -> tuple[tuple[int, ...], str]:
     return index, f" at index {index[0] if len(index) == 1 else index}" if index else ""
 
 
+def require_finite(array: NDArray[Any], name: str) -> None:
+    """Refuse an array that holds NaN or infinity."""
+    if np.any(bad := ~np.isfinite(array)):
+        index, where = first_index(bad)
+        raise ValueError(f"{name} must be finite, not {array[index]}{where}")
+
+
 def require_fit(out: Any, writable: bool, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     """Refuse an `out` that cannot hold a result."""
     if out.shape != shape:

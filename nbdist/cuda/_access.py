@@ -150,8 +150,7 @@ def gatherer(pickers: tuple[Any, ...]) -> Any:
 
     @primitive(typer)
     def gather(operands: tuple[Any, ...], place: Place) -> tuple[Any, ...]:
-        picked = [picker(operand, place) for picker, operand in zip(pickers, operands, strict=True)]
-        return tuple(item.array if isinstance(item, Result) else item for item in picked)
+        return tuple(pick(operand, place) for pick, operand in zip(pickers, operands, strict=True))
 
     return gather
 

@@ -77,8 +77,6 @@ def _run(
 ) -> Any:
     if not dist.valid:
         raise ValueError(f"this distribution is not valid: {dist!r}")
-    if method != "draw":
-        dist._require_density()
     bound = bind(type(dist), method)
     if 0 not in shape:
         fields, constants = _fields(dist, bound, real, owner)

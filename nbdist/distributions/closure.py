@@ -37,9 +37,7 @@ def coordinates(indices: ArrayLike | slice, d: int) -> Indices:
 def _finite(value: ArrayLike, name: str) -> tuple[NDArray[Any], np.dtype[Any] | None]:
     """Return an argument as an array, and the precision that it asks for."""
     array = arrays.floats(value, name)
-    if np.any(bad := ~np.isfinite(array)):
-        index, where = arrays.first_index(bad)
-        raise ValueError(f"{name} must be finite, not {array[index]}{where}")
+    arrays.require_finite(array, name)
     return array, arrays.precision(value, array)
 
 
