@@ -2,12 +2,13 @@
 
 import argparse
 import re
+import sys
 import time
 
 import numba
 import numpy as np
 
-from .benchmarks import inference, overheads, scoring  # noqa: F401 (they add workloads)
+from .benchmarks import covariances, inference, overheads, scoring  # noqa: F401 (they add workloads)
 from .benchmarks.workload import WORKLOADS, Seconds
 
 
@@ -53,28 +54,41 @@ def show(seconds):
     return f"{float(f'{seconds / (size or 1e-9):.3g}'):g} {unit}"
 
 
-def chart(ratios, path):
+def chart(rows, path):
+    """Draw each workload's speed-up in two columns, the least first."""
     from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
 
-    ax = Figure(figsize=(7.5, 0.26 * len(ratios) + 0.9), layout="constrained").subplots()
-    bars = ax.barh(list(ratios), list(ratios.values()), color="#2b6cb0")
-    ax.bar_label(bars, fmt="%.1fx", padding=3, fontsize=8)
-    ax.axvline(1, color="black", linewidth=0.8)
-    ax.set(xlabel="speed over the fastest peer", xscale="log", xlim=(0.8, 2 * max(ratios.values())))
-    ax.xaxis.set_major_formatter("{x:g}x")
-    ax.tick_params(labelsize=8)
-    ax.margins(y=0.01)
-    ax.invert_yaxis()
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.figure.savefig(path, dpi=110)
+    half = -(-len(rows) // 2)
+    figure = Figure(figsize=(13, 0.2 * half + 1), layout="constrained")
+    colours = {"beside the fastest peer": "#2b6cb0", "beside nbdist's own plain case": "#a0aec0"}
+    for ax, some in zip(figure.subplots(1, 2), (rows[:half], rows[half:]), strict=True):
+        ratios, names, own, _ = map(np.array, zip(*some, strict=True))
+        shades = np.array(list(colours.values()))[own.astype(int)]
+        bars = ax.barh(names, ratios - 1, left=1, color=shades)
+        ax.bar_label(
+            bars,
+            [f"{ratio:.2g}x" if ratio < 10 else f"{ratio:.0f}x" for ratio in ratios],
+            padding=3,
+            fontsize=8,
+        )
+        ax.axvline(1, color="black", linewidth=0.8)
+        ax.set(xscale="log", xlim=(min(0.6 * ratios.min(), 0.9), 2 * ratios.max()), xticks=[])
+        ax.minorticks_off()
+        ax.tick_params(labelsize=8)
+        ax.set_ylim(half - 0.4, -0.6)
+        ax.spines[["top", "right", "bottom"]].set_visible(False)
+    handles = [Patch(color=colour, label=f"speed {label}") for label, colour in colours.items()]
+    figure.legend(handles=handles, loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=100)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the work")
-    parser.add_argument("--chart", help="a picture to write, of the work on large arrays")
+    parser.add_argument("--chart", help="a picture to write, of every speed-up")
     options = parser.parse_args()
-    flop, ratios = seconds_a_flop(), {}
+    flop, rows = seconds_a_flop(), []
     print(f"{numba.get_num_threads()} threads; dgemm {1e-9 / flop:.0f} GFLOP/s;", end=" ")
     print(f"reading 64 MB, {1e-9 / seconds_a_byte(64e6):.0f} GB/s\n")
     print(
@@ -86,7 +100,7 @@ def main():
         work = build()
         times = best({key: prepare() for key, prepare in work.contenders.items()})
         ours = times.pop("nbdist")
-        speed_up, floor, goal = "", "", f"{target}x" if target else ""
+        ratio, speed_up, floor, goal = np.inf, "", "", f"{target}x" if target else ""
         if times:
             ratio = min(times.values()) / ours
             speed_up = f"{ratio:.3g}x" + " **short**" * (ratio < (target or 1))
@@ -94,12 +108,14 @@ def main():
             floor = (
                 f"{ours / max(size * seconds_a_byte(size), work.flops * work.points * flop):.2g}x"
             )
-            ratios |= {} if "plain" in times else {name: ratio}
         peers = [f"{k} {show(times[k] / work.points)}" for k in sorted(times, key=times.get)]
         cells = name, show(ours / work.points), ", ".join(peers), speed_up, goal, floor
-        print("|", " | ".join(cells), "|", flush=True)
+        rows.append((ratio, name, "plain" in times, f"| {' | '.join(cells)} |"))
+        print(rows[-1][-1], file=sys.stderr)
+    rows.sort()
+    print(*[row[-1] for row in rows], sep="\n")
     if options.chart:
-        chart(ratios, options.chart)
+        chart([row for row in rows if row[0] < np.inf], options.chart)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from nbdist._core.domains import (
 )
 from nbdist._core.fitting import FitWarning, fits
 from nbdist._core.members import Dimension, Function, MatrixParameter, Parameter, Part, Table
+from nbdist._core.packing import CovarianceWarning
 from nbdist._esgp import ESGP, ESGPPosterior
 from nbdist._jit import kernel
 from nbdist.distributions.elliptical.multivariate_normal import MultivariateNormal
@@ -63,6 +64,7 @@ __all__ = [
     "UNIT_INTERVAL",
     "ContinuousDistribution",
     "Covariance",
+    "CovarianceWarning",
     "Dimension",
     "DiscreteDistribution",
     "Domain",

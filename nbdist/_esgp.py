@@ -32,7 +32,7 @@ def _places(X: ArrayLike, name: str) -> Floats:
     return places
 
 
-def _factored(matrix: Floats, prior_variances: Floats) -> Covariance | Floats:
+def _factored(matrix: Floats, prior_variances: Floats) -> Covariance:
     """Return a covariance without what rounding, at the prior's size, has left in it."""
     from scipy.linalg import lapack
 
@@ -47,8 +47,9 @@ def _factored(matrix: Floats, prior_variances: Floats) -> Covariance | Floats:
     rows = np.triu(upper[:rank]).T[np.argsort(order)]
     if abs(standard - rows @ rows.T).max() > 1e-5:
         raise ValueError("the kernel's matrix is not positive semidefinite")
-    rows *= sizes[:, None]
-    return rows @ rows.T if rank else Covariance.from_diagonal(_EPSILON * sizes**2)
+    if not rank:
+        return Covariance.from_diagonal(_EPSILON * sizes**2)
+    return Covariance.from_factor(rows * sizes[:, None], noise=np.sqrt(noise), density=False)
 
 
 class ESGP(Immutable):

@@ -12,13 +12,11 @@ from typing import Any
 
 import numpy as np
 from numba.core import errors, types
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from nbdist._core import packing
 from nbdist._engine import arrays, labels
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import Floats, Out, unsimulated
-from nbdist._engine.entries import on_point
 from nbdist._engine.formula import NUMBER, RESULT, VECTOR, Formula, Role, Slot
 from nbdist._jit import Array, Real, Result, kernel, like, strong, zero
 from nbdist._jit.calls import Call, F, primitive
@@ -42,7 +40,6 @@ _CHO_SOLVE = Formula(checked.cho_solve, _SOLVES)
 _CHOLESKY = Formula(checked.cholesky, (_MATRIX, _MATRIX_OUT, RESULT))
 _CHO_LOGDET = Formula(checked.cho_logdet, (_MATRIX, RESULT))
 _CHO_UPDATE = Formula(checked.cho_update, (_MATRIX, VECTOR, NUMBER, _MATRIX_OUT, RESULT))
-_CHECK = Formula(checked.is_covariance_like, (_MATRIX, RESULT))
 
 
 def _run(formula: Formula, complaint: str, out: Out, **values: Any) -> Any:
@@ -62,20 +59,11 @@ def _run(formula: Formula, complaint: str, out: Out, **values: Any) -> Any:
     shape = arrays.broadcast(**{k: s.shape[: s.ndim - ranks[k]] for k, s in sources.items()})
     dtype = arrays.promote(*map(arrays.precision, values.values(), sources.values()))
     results = [np.empty(shape + (d,) * slot.rank, dtype) for slot in formula.slots[len(sources) :]]
-    if formula is _CHOLESKY and d >= packing.LAPACK_FROM:
-        _lapack(arrays.clean(sources["A"], dtype), *results)
-    else:
-        apply(formula, [*sources.values(), *results], shape, dtype)
+    apply(formula, [*sources.values(), *results], shape, dtype)
     if np.any(failed := results[1] == 0 if len(results) > 1 else np.isnan(results[0])):
         raise np.linalg.LinAlgError(complaint.format(arrays.first_index(failed)[1]))
     undone = {axis: np.argsort(order) for axis, order in orders.get("b", {}).items()}
     return arrays.stored(labels.reorder(results[0], undone), out)
-
-
-def _lapack(A: NDArray[Any], out: NDArray[Any], ok: NDArray[Any]) -> None:
-    for i in np.ndindex(ok.shape):
-        out[i] = packing.lapack_cholesky(A[i])
-        ok[i] = on_point(_CHECK, out.dtype)((A[i],)) and not np.isnan(out[i][-1, -1])
 
 
 def _on_one_item(function: Any, *ranks: int) -> Callable[[F], F]:

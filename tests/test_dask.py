@@ -142,7 +142,9 @@ def test_on_a_cluster_of_processes():
 def test_a_frame_with_one_rounded_column(rng):
     rows = rng.normal(100, 1, (1000, 2)) @ [[1, 0, 1], [0, 1, 1]]
     frame = pd.DataFrame(rows, columns=list("abc"))
-    dist, rounded = nbdist.MultivariateNormal.fit(frame), frame.astype({"c": "f4"})[list("cab")]
+    with pytest.warns(nbdist.FitWarning, match="singular"):
+        dist = nbdist.MultivariateNormal.fit(frame)
+    rounded = frame.astype({"c": "f4"})[list("cab")]
     lazy, expect = dd.from_pandas(rounded, 3), dist.logpdf(rounded)
     assert np.isfinite(expect).all()
     lazily_equal(dist.logpdf(lazy), expect)

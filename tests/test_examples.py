@@ -1,5 +1,7 @@
 """The manual's programs, each against an answer that is known another way."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -17,12 +19,12 @@ def moments(log_density, *axes):
     return mean, np.sqrt(shares @ (grid - mean) ** 2)
 
 
-def assert_posterior(draws, log_density, points):
-    """Compare with quadrature, on a grid that reaches well past the draws."""
+def assert_posterior(draws, log_density, points, slack=1):
+    """Compare with quadrature, on a grid well past the draws. A short chain needs `slack`."""
     spans = zip(draws.min(0) - draws.std(0), draws.max(0) + draws.std(0), strict=True)
     mean, sd = moments(log_density, *[np.linspace(*span, points) for span in spans])
-    assert np.all(abs(draws.mean(0) - mean) < 0.1 * sd)
-    assert_allclose(draws.std(0), sd, rtol=0.08)
+    assert np.all(abs(draws.mean(0) - mean) < 0.1 * slack * sd)
+    assert_allclose(draws.std(0), sd, rtol=0.08 * slack)
 
 
 def test_the_main_job(capsys):
@@ -73,6 +75,47 @@ def test_skew_regression():
         return dist.logpdf(y).sum(1) + stats.norm(0, 3).logpdf(theta).sum(0)[:, 0]
 
     assert_posterior(example.sample(x, y, 2500), log_density, 19)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_gaussian_process():
+    from docs.examples import gaussian_process as example
+
+    squares, y = example.data()
+
+    @functools.cache
+    def spectrum(log_length):
+        values, vectors = np.linalg.eigh(np.exp(-squares / 2 / np.exp(2 * log_length)))
+        return values, (y @ vectors) ** 2
+
+    def log_density(*theta):
+        values, parts = map(np.array, zip(*map(spectrum, theta[1][:, 0]), strict=True))
+        values = np.exp(2 * theta[0]) * values + np.exp(2 * theta[2])
+        prior = stats.norm(0, 2).logpdf(theta).sum(0)[:, 0]
+        return prior - np.sum(parts / values + np.log(values), 1) / 2
+
+    assert_posterior(example.sample(squares, y, 400), log_density, 25, slack=2)
+
+
+def test_smooth_trend():
+    from docs.examples import smooth_trend as example
+
+    y = example.data()
+    paths, loglik = example.sample(y, 4000, np.random.default_rng(0))
+    level, slope = paths.T
+    assert_allclose(np.diff(level, axis=0), slope[:-1], atol=1e-11)
+    # The levels' prior is that of the first two, and of their second differences.
+    steps = np.diff(np.eye(len(y)), 2, axis=0) / 0.1
+    prior = np.vstack(
+        [1e-3 * np.eye(len(y))[:1], 1e-3 * np.diff(np.eye(len(y))[:2], axis=0), steps]
+    )
+    cov = np.linalg.inv(prior.T @ prior + np.eye(len(y)) / 4)
+    mean, sd = cov @ y / 4, np.sqrt(cov.diagonal())
+    assert_allclose((level.mean(1) - mean) / sd, 0, atol=0.06)
+    assert_allclose((np.cov(level) - cov) / np.outer(sd, sd), 0, atol=0.08)
+    joint = stats.norm(mean, 2).logpdf(y).sum() + stats.norm.logpdf(prior @ mean).sum()
+    exact = joint + np.linalg.slogdet(prior)[1] + np.linalg.slogdet(2 * np.pi * cov)[1] / 2
+    assert_allclose(loglik, exact, rtol=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")

@@ -136,7 +136,8 @@ def test_the_normal_and_t_agree_with_numpy_and_scipy():
 def test_collinear_data_scores_its_own_rows(cls, rng):
     a, b = rng.standard_t(3, size=(2, 400))
     x = np.column_stack([a + 1e6, 1e-8 * b, 3 * a - b, np.full(400, 0.1)])
-    dist = cls.fit(x)
+    with pytest.warns(nbdist.FitWarning, match="singular"):
+        dist = cls.fit(x)
     assert np.isfinite(dist.logpdf(x)).all()
     assert np.all(dist.logpdf(x + np.array([0, 0, 0.01, 0])) == -np.inf)
     with pytest.raises(ValueError, match="singular"):
@@ -243,7 +244,8 @@ def test_freeing_tau_never_loses():
 
 
 def test_frequencies_count_as_rows():
-    dist = nbdist.MultivariateNormal.fit([[0, 0], [1, 1]], [10, 20])
+    with pytest.warns(nbdist.FitWarning, match="singular"):
+        dist = nbdist.MultivariateNormal.fit([[0, 0], [1, 1]], [10, 20])
     assert_allclose(dist.cov, np.full((2, 2), 2 / 9))
 
 

@@ -32,7 +32,9 @@ def test_matrices_that_were_multiplied_in_float32(cls, rng):
 def test_float32_rows_on_a_singular_support(cls, rng):
     a, b = 100 + rng.standard_t(5, size=(2, 1000))
     x = np.column_stack([a, b, a + b])
-    dist, single = cls.fit(x), x.astype(np.float32)
+    with pytest.warns(nbdist.FitWarning, match="singular"):
+        dist = cls.fit(x)
+    single = x.astype(np.float32)
     mixed = pd.DataFrame(x).astype({2: np.float32})
     for got in dist.logpdf(single), dist.logpdf(mixed), in_compiled_code(dist, single):
         assert_allclose(got, dist.logpdf(x), atol=1e-3)

@@ -6,7 +6,7 @@ import numpy as np
 import nbdist
 from tests.table import CDF_GROUP, TABLE
 
-from . import inference, overheads, scoring  # noqa: F401 (they add workloads)
+from . import covariances, inference, overheads, scoring  # noqa: F401 (they add workloads)
 from .workload import WORKLOADS
 
 ROWS = {row.name: row for row in TABLE}
@@ -16,7 +16,17 @@ THREADS = sorted({1, numba.config.NUMBA_NUM_THREADS})
 class BesidePeers:
     params = (
         list(WORKLOADS),
-        ["nbdist", "SciPy", "JAX", "PyTorch", "numba-stats", "scikit-learn", "by hand", "plain"],
+        [
+            "nbdist",
+            "SciPy",
+            "JAX",
+            "PyTorch",
+            "numba-stats",
+            "scikit-learn",
+            "LAPACK",
+            "by hand",
+            "plain",
+        ],
     )
     param_names = ("work", "by")
 

@@ -39,7 +39,8 @@ from nbdist._jit.scratch import on_stack
 from nbdist._jit.sources import are_ours, sources_of
 from nbdist._jit.text import Source
 from nbdist.kernels import domains, guards
-from nbdist.kernels.special.elementary import exp
+from nbdist.kernels.linalg.tangent import as_tangent
+from nbdist.kernels.special.elementary import exp, weighted
 
 LOG_DENSITIES = ("logpdf", "log_weight", "loglik", "score")
 """Methods that give -inf, not NaN, for a distribution that is not valid."""
@@ -122,7 +123,7 @@ class _Binder(Source):
             fields = kind.fields_for([name])
             return self.call(self.parts[name], *fields, self.part_scratch[name], place)
         if name in kind.forms:
-            return self.call(kind.forms[name].unpack, name)
+            return self.call(kind.forms[name].unpack, *kind.fields_for([name]))
         if name in self.asked:
             return name if kind.fields_for([name]) else self.refer(kind.details[name])
         if name == "rounding":
@@ -131,9 +132,11 @@ class _Binder(Source):
             return self.scratch(function.work)
         if name == "out":
             return "_out" if self.out_rank else "None"
-        return (
-            self.call(guards.WeightedSums, f"_{name}", "_weight") if self.weighted else f"_{name}"
-        )
+        is_matrix = name.removeprefix("d_") in kind.forms
+        sums = f"_{name}" + "[0]" * is_matrix
+        sums = self.call(guards.WeightedSums, sums, "_weight") if self.weighted else sums
+        weight = "_weight" if self.weighted else "1.0"
+        return self.call(as_tangent, sums, f"_{name}", weight) if is_matrix else sums
 
     def ends(self, model: str = "_x") -> list[str]:
         """Return the ends of the support, in the precision of a number."""
@@ -202,9 +205,7 @@ class _Binder(Source):
                 f"_value = {self.call(guards.restricted, point, '_inside', '_value')}"
             )
         if self.weighted:
-            results = ", ".join(
-                self.call(guards.weighted, "_weight", k) for k in ("_value", *others)
-            )
+            results = ", ".join(self.call(weighted, "_weight", k) for k in ("_value", *others))
         self.lines.append(f"return {self.call(exp, results) if self.method == 'pdf' else results}")
 
     def write_cdf(self, value: str) -> None:
@@ -245,7 +246,8 @@ class _Binder(Source):
         returned = [] if outs else [TOTAL if method in ("loglik", "score") else RESULT]
         for name in kind.gradients if method == "score" else ():
             if kind.members[name].axes:
-                outs[f"_d_{name}"] = Slot(Role.ADD, kind.slot(name).rank)
+                pooled_from = kind.forms[name].structure.pooled_from if name in kind.forms else 0
+                outs[f"_d_{name}"] = Slot(Role.ADD, kind.slot(name).rank, pooled_from=pooled_from)
             else:
                 returned.append(TOTAL)
         if self.units and not kind.rank:

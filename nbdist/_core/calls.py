@@ -14,6 +14,7 @@ import numpy as np
 
 from nbdist._core.binding import LOG_DENSITIES, Binding, bind
 from nbdist._core.family import Family
+from nbdist._core.structures import LOW_RANK
 from nbdist._engine import arrays, labels
 from nbdist._engine.apply import SLAB, apply
 from nbdist._engine.arrays import F64
@@ -39,7 +40,7 @@ class Resolved(NamedTuple):
 
 def resolve(dist: Family, method: str, points: Any, weights: Any = None) -> Resolved:
     """Check a call on points that have a shape and a dtype, or on a Python number."""
-    if dist._kind.may_lack_density:
+    if dist._may_lack_density:
         dist._require_density()
     is_weak, event = type(points) in arrays.PYTHON_NUMBERS, dist.event_shape
     whole = () if is_weak else points.shape
@@ -71,7 +72,7 @@ def run(dist: Family, method: str, x: Any, extra: Any = None) -> Any:
         if not plain or key[-1] is _OTHER:
             return _run_on_any(dist, method, x, extra)
         plan = _keep(dist._plans, key, _plan(dist, method, x, extra))
-    if dist._kind.may_lack_density:
+    if dist._may_lack_density:
         dist._require_density()
     return _keep(dist._calls, key, plan(dist))(x, extra)
 
@@ -127,6 +128,8 @@ def _in_given_order(dist: Family, result: Any, orders: Any, method: str, out: An
 def _plan(dist: Family, method: str, x: Any, extra: Any) -> Plan:
     """Plan a call, and any other on points of that shape and dtype."""
     call = resolve(dist, method, x, extra if method == "score" else None)
+    if dist.batch_shape and call.shape == dist.batch_shape and (quicker := dist._shortcut(method)):
+        call = call._replace(bound=quicker)
     bound, shape, dtype = call
     if method == "score":
         return _plan_gradient(dist, call)
@@ -159,7 +162,10 @@ class _Sweep:
         slots = call.bound.formula.slots
         self.weighted = slots[1].role is Role.WEIGHT
         self.returned = sum(slot.is_returned for slot in slots)
-        self.is_array = [(name, dist._kind.slot(name).is_array) for name in call.bound.fields]
+        self.is_array = [
+            (k, s.is_array)
+            for k, s in zip(call.bound.fields, slots[1 + self.weighted :], strict=False)
+        ]
 
     def fields(self, dist: Family) -> list[Any] | None:
         """Return a distribution's fields as operands; None if it is not valid."""
@@ -240,6 +246,7 @@ def _plan_gradient(dist: Family, call: Resolved) -> Plan:
         matrices += [(len(shapes), name)] * (name in kind.forms)
         shapes.append(value.tangent_shape if name in kind.forms else np.shape(value))
         is_number.append(not kind.members[name].axes)
+    split = [(i, name) for i, name in matrices if kind.forms[name].plain is LOW_RANK]
     # The kernel adds to the arrays, and then returns the value and the numbers.
     order = sorted(range(len(shapes)), key=is_number.__getitem__)
 
@@ -257,7 +264,11 @@ def _plan_gradient(dist: Family, call: Resolved) -> Plan:
             sums[i] = values[name].gradient(sums[i])
         for each in () if math.isfinite(sums[0]) else sums[1:]:
             each[...] = np.nan
-        return sums[0][()], build(*[each[()] for each in sums[1:]])
+        for i, name in split:
+            sums[i] = values[name].by_argument(sums[i])
+        return sums[0][()], build(
+            *[each[()] if type(each) is np.ndarray else each for each in sums[1:]]
+        )
 
     return lambda dist: functools.partial(
         loglik_and_grad, sweep.fields(dist), matrices and dist._values, dist._gradient_builder()

@@ -53,6 +53,8 @@ class Family(Immutable):
 
     _members: ClassVar[dict[str, Member[Any, Any]]] = {}
     _discrete: ClassVar[bool] = False
+    _compiled: ClassVar[dict[str, Any]] = {}
+    """The typers of the properties and methods that only this family has in compiled code."""
     _on_subclass: ClassVar[list[Callable[[type], None]]] = []
 
     batch_shape: tuple[int, ...]
@@ -77,6 +79,7 @@ class Family(Immutable):
     _labels: Labels = {}  # noqa: RUF012 (never changed in place)
     _fault: int = 0
     """Which of the kind's `faults` compiled code found."""
+    _may_lack_density: bool = False
     _origin: str = ""
     """The class method that built it, if gradients are to be in that method's parameters."""
 
@@ -138,7 +141,10 @@ class Family(Immutable):
             self._require(condition)
 
     def _keep_plan(self, key: tuple[Any, ...], given: dict[str, Any]) -> None:
-        takers = [(name, member.taker(given[name])) for name, member in self._members.items()]
+        singular = given.get("singular", "raise")
+        takers = [
+            (name, member.taker(given[name], singular)) for name, member in self._members.items()
+        ]
         if len(_PLANS) >= 256:
             _PLANS.clear()
         usable = len(key) > len(takers) and all(take for _, take in takers)
@@ -161,7 +167,11 @@ class Family(Immutable):
     def _hold(self, values: dict[str, Any]) -> None:
         """Store values that are already checked."""
         vars(self).update(self._layout(values), _values=values, _calls={})
-        vars(self)["_fields"] = values | {name: values[name].packed for name in self._kind.forms}
+        fields = vars(self)["_fields"] = dict(values)
+        for name, form in self._kind.forms.items():
+            del fields[name]  # a matrix that gives no fields yet is left to `_derive`
+            fields.update(zip(form.fields(name), values[name].fields(), strict=False))
+        vars(self)["_may_lack_density"] = any(m != "raise" for _, m in self._kind.matrices.values())
 
     @functools.cached_property
     def _values(self) -> dict[str, Any]:
@@ -209,7 +219,13 @@ class Family(Immutable):
         stacked = self._members[name].axes and slot.is_array
         return np.array(value, ndmin=slot.rank, order="C") if stacked else value
 
+    def _shortcut(self, method: str) -> Binding | None:
+        """Return a quicker kernel for a method on host arrays, if this layout has one."""
+        return None
+
     def _derive(self, name: str) -> Any:
+        if name in self._kind.forms:
+            return self._values[name].packed
         bound = self._kind.bindings.get(name) or bind(self._kind, name)
         shape = self._batch_of(bound.fields) if self.batch_shape else ()
         if not (shape or bound.takes_out):
@@ -264,12 +280,14 @@ class Family(Immutable):
         return np.asarray(self._field(name), F64)
 
     def _require_density(self, what: str = "the densities need") -> None:
-        """Raise if a singular matrix leaves only moments and draws."""
-        for name in self._kind.forms if self._kind.singular == "moments" and self.valid else ():
-            try:
-                Covariance.of(self._values[name], name, "raise")
-            except ValueError as error:
-                raise ValueError(f"{what} full rank: {error}") from None
+        """Raise if a matrix leaves only moments and draws."""
+        for name in self._kind.forms if self._may_lack_density and self.valid else ():
+            if self._kind.singular == "moments":
+                try:
+                    Covariance.of(self._values[name], name, "raise")
+                except ValueError as error:
+                    raise ValueError(f"{what} full rank: {error}") from None
+            self._values[name].require_density(name)
         for name in self._kind.parts:
             self._values[name]._require_density(what)
 

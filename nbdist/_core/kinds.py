@@ -12,8 +12,9 @@ from typing import Any
 from nbdist._core import declaration
 from nbdist._core.declaration import OPTIONAL_METHODS, arguments, has_kernel, requests
 from nbdist._core.members import MatrixParameter, Parameter, Part, Table
-from nbdist._core.packing import CAUSES, Form
-from nbdist._engine.formula import Role, Slot
+from nbdist._core.packing import CAUSES
+from nbdist._core.structures import Form
+from nbdist._engine.formula import NUMBER, Role, Slot
 from nbdist._jit.calls import cached
 from nbdist._jit.sources import are_ours, digest, sources_of, version
 
@@ -39,7 +40,6 @@ class Kind:
         optional = [name for name in OPTIONAL_METHODS if has_kernel(family, name)]
         self.methods = ("logpdf", "pdf", "loglik", "log_weight", *optional)
         self.gradients = tuple(name for name, m in self.members.items() if m.has_gradient)
-        self.may_lack_density = self.singular == "moments" or bool(self.parts)
         self.bindings: dict[Any, Any] = {}
 
     def _details_of(self, cls: type) -> dict[str, Any]:
@@ -69,6 +69,8 @@ class Kind:
         """Return how kernels get a field."""
         if field in self.members:
             return self.members[field].slot
+        if any(field in form.fields(name) for name, form in self.forms.items()):
+            return NUMBER
         name, _, rest = field.partition("__")
         if name not in self.parts:
             return Slot(Role.READ, len(self.axes_of(field)))
@@ -82,9 +84,19 @@ class Kind:
         for name in names:
             if name in self.parts:
                 fields += [f"{name}__{field}" for field in self.parts[name].fields]
+            elif name in self.forms:
+                fields += self.forms[name].fields(name)
             elif name not in self.members or self.members[name].slot:
                 fields.append(name)
         return tuple(dict.fromkeys(fields))
+
+    @functools.cached_property
+    def matrices(self) -> dict[str, tuple[Form, str]]:
+        """The form and the `singular` of each field that is a packed matrix, in parts too."""
+        found = {name: (form, self.singular) for name, form in self.forms.items()}
+        for name, part in self.parts.items():
+            found |= {f"{name}__{field}": each for field, each in part.matrices.items()}
+        return found
 
     @functools.cached_property
     def ends(self) -> tuple[str, ...]:

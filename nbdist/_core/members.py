@@ -13,6 +13,7 @@ from nbdist._core import packing
 from nbdist._core.covariance import Covariance
 from nbdist._core.domains import REAL, Domain
 from nbdist._core.immutable import index_batch
+from nbdist._core.structures import LOW_RANK, Form
 from nbdist._engine import arrays
 from nbdist._engine.arrays import F64, Floats
 from nbdist._engine.formula import FACTOR, LENGTH, Role, Slot
@@ -31,7 +32,7 @@ class Description(NamedTuple):
     detail: Any = None
     """What code is compiled for: a matrix's form, a part's kind, a function or a mode."""
     inner: tuple[Any, ...] = ()
-    """The descriptions of a part's own members."""
+    """The descriptions of a part's own members, or a matrix's number of factors."""
 
 
 class Member(Generic[Given, Shown]):
@@ -62,7 +63,7 @@ class Member(Generic[Given, Shown]):
         """Check what the constructor got, and return what is stored."""
         raise NotImplementedError
 
-    def taker(self, value: Any) -> Callable[[Any], Any] | None:
+    def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
         """Return a quick `take` for values of the type, shape and dtype of one that was taken.
 
         It returns the field, or None to leave a doubtful value to `take`.
@@ -134,7 +135,7 @@ class Parameter(Member[ArrayLike, Floats]):
         self.domain.require(stored, self.name)
         return stored if stored.ndim else stored[()]
 
-    def taker(self, value: Any) -> Callable[[Any], Any] | None:
+    def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
         kind, accepts = type(value), self._accepts
         if kind in arrays.NUMBERS:
             number = float if kind in arrays.PYTHON_NUMBERS else type(self.take(value, ""))
@@ -168,22 +169,39 @@ class MatrixParameter(Member[ArrayLike | Covariance, Floats]):
     """Declares a covariance or scale matrix, whose two axes both have the letter `axis`.
 
     Kernels get it factored, as an object with a covariance's verbs.
+
+    Parameters
+    ----------
+    axis : str
+    elliptical : bool
+        Promise that the kernels need no triangular root, so that it may also be of low rank.
+    kw_only : bool
     """
 
     slot, has_gradient = FACTOR, True
 
-    def __init__(self, axis: str, *, kw_only: bool = False) -> None:
+    def __init__(self, axis: str, *, elliptical: bool = False, kw_only: bool = False) -> None:
         super().__init__(kw_only=kw_only)
-        self.axes = 2 * axis
+        self.axes, self.elliptical = 2 * axis, elliptical
+
+    def refusal(self, form: Form) -> str:
+        """Return why it cannot take a form, if it cannot."""
+        refused = form.plain is LOW_RANK and not self.elliptical
+        return f"{self.name} cannot be of low rank in this family: pass its matrix" * refused
 
     def take(self, value: Any, singular: str) -> Covariance:
+        if isinstance(value, Covariance) and not self.elliptical:
+            if cause := self.refusal(value.form):
+                raise ValueError(cause)
+            value = value.whole()
         return Covariance.of(value, self.name, singular)
 
-    def taker(self, value: Any) -> Callable[[Any], Any] | None:
-        return packing.packer(value) if type(value) is np.ndarray else None
+    def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
+        return packing.packer(value, singular == "spark") if type(value) is np.ndarray else None
 
     def describe(self, value: Covariance) -> tuple[Any, ...]:
-        return value.shape, value.dtype, value.form
+        form = value.form if value.shared is value else value.form.times_a_number
+        return value.shape, value.dtype, form, (value.factors,)
 
     def show(self, value: Covariance, dtype: np.dtype[Any]) -> Any:
         return value.matrix
@@ -286,7 +304,7 @@ class Singular(Member[str, str]):
             raise ValueError(f"singular must be one of {self.choices}, not {value!r}")
         return value
 
-    def taker(self, value: Any) -> Callable[[Any], Any] | None:
+    def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
         return str if type(value) is str else None
 
 

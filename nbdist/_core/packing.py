@@ -1,170 +1,214 @@
 """Drive the factoring kernels from Python, and turn their statuses into errors."""
 
 import functools
+import inspect
+import math
+import os
+import traceback
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nbdist._core.structures import DIAGONAL, LOW_RANK, MATRIX, Form
 from nbdist._engine import arrays
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F64
 from nbdist._engine.entries import on_point
-from nbdist._engine.formula import FACTOR, NEW_FACTOR, NUMBER, RESULT, WORK, Formula, Role, Slot
+from nbdist._engine.formula import (
+    FACTOR,
+    NEW_FACTOR,
+    NUMBER,
+    RESULT,
+    VECTOR,
+    WORK,
+    Formula,
+    Role,
+    Slot,
+    formula_of,
+)
 from nbdist._jit import Array
 from nbdist._jit.decorator import wrapping
-from nbdist.kernels.linalg import dense, diagonal, factoring, forms
+from nbdist._jit.scratch import GPU_SCRATCH
+from nbdist.kernels.linalg import forms, roots, spark
 from nbdist.kernels.linalg import packed as layout
+from nbdist.kernels.linalg.sizes import SOLVED
 
-LAPACK_FROM = 96
-"""From this dimension on, LAPACK factors a matrix faster than the kernels do."""
-
+_JITTER = "add jitter, a small share of each variance, to the diagonal"
 CAUSES = {
     layout.SINGULAR: "is singular, and must have full rank",
+    layout.UNRESOLVED: f"is singular to rounding, and must have full rank: {_JITTER}",
     layout.NOT_FINITE: "holds NaN or infinity",
     layout.ASYMMETRIC: "is not symmetric",
     layout.INDEFINITE: "is not positive semidefinite",
-    layout.ALL_ZERO: "is all zeros",
     layout.NOT_A_FACTOR: "is not lower triangular with a positive diagonal",
+    layout.NOT_POSITIVE: "has a diagonal that is not positive, or too small beside the factor",
+    layout.NO_VARIANCE: "has no eigenvalue above Spark's cutoff",
+    layout.CUT_OFF: "may have eigenvalues below Spark's cutoff: pass its dense matrix",
+    layout.OFF_SUPPORT: "is that of a conditional on values that are off the support",
 }
 """The message for each status but 0, in order."""
 
+_FLAWED = "is slightly indefinite or asymmetric"
+NO_DENSITY = {
+    support: f"{cause}, so it has draws but no density: {_JITTER}"
+    for support, cause in {
+        layout.FADING: "has eigenvalues that fade into rounding with no gap",
+        layout.REPAIRED: _FLAWED,
+        layout.SWAMPED: _FLAWED,
+        layout.INHERITED: "has eigenvalues that are lost in rounding",
+    }.items()
+}
+"""The message for each support that has none."""
 
-def lapack_cholesky(A: NDArray[Any]) -> NDArray[Any]:
-    """Return the factor of a matrix's lower triangle; NaN if it has none."""
-    from scipy.linalg import lapack
-
-    upper, failed = lapack.dpotrf(A.T)
-    return np.full_like(upper, np.nan) if failed else upper.T
-
-
-def _with_inverse(L: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    from scipy.linalg import lapack
-
-    return lapack.dtrtri(L.T)[0].T, L
-
-
-@dataclass(frozen=True, eq=False)
-class Form:
-    """A way to give a covariance."""
-
-    method: str
-    rank: int
-    unpack: Any
-    """The kernel that gives a packed array the verbs of its structure."""
-    pack: Any
-    gradient: Any
-    """The kernel that turns a tangent into the gradient in this form."""
-    seal: Any = None
-    lapack: Callable[[NDArray[Any]], tuple[NDArray[Any], ...]] | None = None
-    """Gives the whitener and root of a large matrix, for `seal` to finish."""
-
-    @functools.cached_property
-    def entry(self) -> Callable[[tuple[Any, ...]], float]:
-        """`pack`, compiled for one matrix."""
-        return on_point(_formula(self.pack, self.rank), F64)
-
-    def __reduce__(self) -> str:
-        return repr(self)
-
-    def __repr__(self) -> str:
-        return self.method.removeprefix("from_").upper()
+MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else 2**62
+"""The machine's bytes. A system that overcommits grants more, and then kills the process."""
+_BRIEF = 400  # a smaller matrix is factored too quickly to be worth releasing the GIL for
 
 
-MATRIX = Form(
-    "matrix",
-    2,
-    dense.unpack,
-    factoring.pack_matrix,
-    forms.matrix_gradient,
-    factoring.seal_matrix,
-    lambda A: _with_inverse(lapack_cholesky(A)),
-)
-PRECISION = Form(
-    "from_precision",
-    2,
-    dense.unpack,
-    factoring.pack_precision,
-    forms.precision_gradient,
-    factoring.seal_precision,
-    lambda P: _with_inverse(lapack_cholesky(P.T[::-1, ::-1]).T[::-1, ::-1])[::-1],
-)
-CHOLESKY = Form(
-    "from_cholesky",
-    2,
-    dense.unpack,
-    factoring.pack_cholesky,
-    forms.cholesky_gradient,
-    factoring.seal_cholesky,
-    _with_inverse,
-)
-DIAGONAL = Form(
-    "from_diagonal", 1, diagonal.unpack, factoring.pack_diagonal, forms.diagonal_gradient
-)
+class CovarianceWarning(UserWarning, RuntimeWarning):
+    """A matrix was repaired, though its fault may be more than rounding."""
+
+
+class TooLarge(MemoryError, ValueError):
+    """A dense matrix was asked for that cannot fit in memory."""
+
+
+def require_room(shape: tuple[int, ...]) -> None:
+    """Refuse matrices that cannot fit in memory, with the copy that making them takes."""
+    if 2 * (size := 8 * math.prod(shape)) > MEMORY:
+        raise TooLarge(
+            f"a dense matrix of shape {shape} takes {size / 1e9:,.0f} GB, too much for this"
+            " machine's memory: use var, or a marginal"
+        )
+
+
+def _packing(function: Any, rank: int) -> Formula:
+    return formula_of(function, Slot(Role.READ, rank), NUMBER, NEW_FACTOR, RESULT)
 
 
 @functools.cache
-def _formula(function: Any, rank: int) -> Formula:
-    return Formula(function, (Slot(Role.READ, rank), NUMBER, NEW_FACTOR, RESULT))
+def _entry(form: Form) -> Callable[[tuple[Any, ...]], float]:
+    return on_point(_packing(form.pack, form.rank), F64)
 
 
-_SETTLE = Formula(factoring.settle, (Slot(Role.READ, 2), NUMBER, NUMBER, NEW_FACTOR, WORK, RESULT))
-
-
-def parts(packed: NDArray[Any], form: Form, d: int) -> list[NDArray[Any]]:
-    """Return views of the whitener, the root and what was given."""
-    body = packed[..., layout.HEADER + d :].reshape(*packed.shape[:-1], 3, *[d] * form.rank)
-    return list(np.moveaxis(body, -1 - form.rank, 0))
-
-
-def packer(model: NDArray[Any]) -> Callable[[NDArray[Any]], Any] | None:
+def packer(model: NDArray[Any], as_spark: bool) -> Callable[[NDArray[Any]], Any] | None:
     """Return `pack` for matrices like `model`; it gives None where the rank is in doubt."""
-    if model.dtype is not F64 or model.ndim != 2 or len(model) >= LAPACK_FROM:
+    if model.dtype is not F64 or model.ndim != 2 or len(model) >= _BRIEF:
         return None
-    entry, size = MATRIX.entry, layout.length(*model.shape)
+    entry, size = _entry(MATRIX), layout.length(*model.shape)
 
     def pack_one(given: NDArray[Any]) -> Any:
         packed = np.empty(size)
         return None if entry((given, 0.0, packed)) else packed
 
-    return pack_one
+    def pack_as_spark(given: NDArray[Any]) -> Any:
+        packed = pack_one(given)
+        return None if packed is None or adapt((packed,)) else packed
+
+    if as_spark:
+        adapt = on_point(formula_of(spark.adapt_dense, NEW_FACTOR, RESULT), F64)
+    return pack_as_spark if as_spark else pack_one
+
+
+def require(status: Any, name: str) -> None:
+    """Raise for the first status that is not 0."""
+    if np.any(status):
+        index, where = arrays.first_index(status != 0)
+        if math.isnan(status[index]):
+            raise MemoryError(f"there is not enough memory to factor {name}")
+        raise ValueError(f"{name}{where} {CAUSES[float(status[index])]}")
+
+
+def run(function: Any, name: str, batch: tuple[int, ...], *operands: tuple[Slot, Any]) -> None:
+    """Run a kernel that returns a status over a batch, and `require` success."""
+    (slots, values), status = zip(*operands, strict=True), np.zeros(batch)
+    apply(formula_of(function, *slots, RESULT), [*map(np.asarray, values), status], batch, F64)
+    require(status, name)
 
 
 def pack(
-    form: Form, given: NDArray[Any], name: str, needs: float = factoring.SUPPORT_AND_ROOT
-) -> NDArray[np.float64]:
-    """Check and factor a matrix or a stack; errors call it `name`."""
+    form: Form, given: NDArray[Any], name: str, as_spark: bool
+) -> tuple[NDArray[np.float64], bool]:
+    """Check and factor a matrix or a stack, called `name`. Tell too if its full rank is plain."""
     shape = given.shape
-    if len(shape) < form.rank or shape[-form.rank] != shape[-1] or not shape[-1]:
+    if (
+        len(shape) < form.rank
+        or not all(shape[-form.rank :])
+        or (form.is_dense and shape[-2] != shape[-1])
+    ):
         wanted = "(..., d, d)" if form.rank == 2 else "(..., d)"
         raise ValueError(f"{name} has shape {shape}, but must have shape {wanted} with d >= 1")
-    batch, d, flag = shape[: -form.rank], shape[-1], float(given.itemsize == 4)
-    packed = np.empty(batch + (layout.length(d, d if form.rank == 2 else 1),))
-    given = given.astype(F64) if flag else given
-    status: Any
-    if form.lapack and d >= LAPACK_FROM:
-        status = np.empty(batch)
-        whitener, root, _ = parts(packed, form, d)
-        for i in np.ndindex(batch):
-            whitener[i], root[i] = form.lapack(given[i])
-            status[i] = on_point(_formula(form.seal, 2), F64)((given[i], flag, packed[i]))
-    elif batch:
-        status = np.empty(batch)
-        apply(_formula(form.pack, form.rank), [given, np.array(flag), packed, status], batch, F64)
-    elif not (status := form.entry((given, flag, packed))):
-        return packed
-    status = np.array(status)
-    if (unsure := status == layout.SINGULAR).any():
-        again, verdicts = packed[unsure], status[unsure]
-        flags = np.array(flag), np.array(needs if form is MATRIX else factoring.INVERSE)
-        work = factoring.settle_work(d)
-        apply(_SETTLE, [given[unsure], *flags, again, work, verdicts], verdicts.shape, F64)
-        packed[unsure], status[unsure] = again, verdicts
-    if status.any():
-        index, where = arrays.first_index(status != 0)
-        raise ValueError(f"{name}{where} {CAUSES[float(status[index])]}")
+    batch, d, flag = shape[: -form.rank], shape[-form.rank], float(given.itemsize == 4)
+    packed = np.empty(batch + (form.structure.sizes(d, shape[-1] - 1).packed,))
+    given, status = given.astype(F64) if flag else given, np.zeros(batch)
+    if batch or d >= _BRIEF:
+        apply(_packing(form.pack, form.rank), [given, np.array(flag), packed, status], batch, F64)
+    elif found := _entry(form)((given, flag, packed)):
+        status += found
+    else:
+        return packed, form is not DIAGONAL
+    if not (unsure := status == layout.SINGULAR).any():
+        require(status, name)
+        return packed, form is not DIAGONAL
+    some = ... if unsure.all() else unsure
+    again, verdicts = packed[some], status[some]
+    settle = _packing(spark.settle if as_spark else form.settle, 2)
+    apply(settle, [given[some], np.array(flag), again, verdicts], verdicts.shape, F64)
+    packed[some], status[some] = again, verdicts
+    require(status, name)
+    if (swamped := packed[..., layout.SUPPORT] == layout.SWAMPED).any():
+        _warn(
+            f"{name}{arrays.first_index(swamped)[1]} is far from positive semidefinite in its"
+            " correlations, though by under 1e-8 of its largest variance. If the small variances"
+            " are real and not rounding, it is wrong. Draws use the nearest semidefinite matrix."
+        )
+    return packed, False
+
+
+def _warn(message: str) -> None:
+    frames = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    depth = next((k for k, name in enumerate(modules) if not name.startswith("nbdist.")), 0)
+    warnings.warn(message, CovarianceWarning, stacklevel=depth + 1)
+
+
+def pack_factor(F: NDArray[Any], noise: Any, slack: Any, density: Any) -> NDArray[np.float64]:
+    """Pack ``F @ F.T`` as `Covariance.from_factor` describes."""
+    d = F.shape[-2]
+    batch = arrays.broadcast(
+        factor=F.shape[:-2], noise=noise.shape, slack=slack.shape[:-1], density=density.shape
+    )
+    require_room((*batch, 2 * d, d))
+    packed, numbers = np.empty((*batch, layout.length(d, d))), (F.itemsize == 4, noise)
+    operands = [(Slot(Role.READ, 2), F), *[(NUMBER, each) for each in numbers], (VECTOR, slack)]
+    run(roots.pack_factor, "factor", batch, *operands, (NUMBER, density), (NEW_FACTOR, packed))
+    return packed
+
+
+def pack_rows(rows: NDArray[Any], bounds: NDArray[Any], noise: float) -> NDArray[np.float64]:
+    """Pack one matrix as `roots.pack_rows` does, with its `bounds` for the slack."""
+    packed, order = np.empty(layout.length(len(rows), len(rows))), np.empty(len(rows), np.intp)
+    margins = (VECTOR, bounds), (NUMBER, noise), (VECTOR, bounds), (NUMBER, 1.0)
+    results = (Slot(Role.WRITE, 1, dense=True), order), (NEW_FACTOR, packed)
+    run(roots.pack_rows, "the covariance of x", (), (Slot(Role.READ, 2), rows), *margins, *results)
+    return packed
+
+
+def slack_of(packed: NDArray[Any], d: int) -> NDArray[np.float64]:
+    """Return the `slack` of dense matrices."""
+    batch = packed.shape[:-1]
+    slack = np.empty((*batch, d))
+    run(roots.read_slack, "", batch, (FACTOR, packed), (Slot(Role.WRITE, 1), slack))
+    return slack
+
+
+def adapted(packed: NDArray[Any], form: Form, name: str) -> NDArray[Any]:
+    """Return packed matrices under Spark's rule."""
+    packed = packed.copy()
+    run(form.structure.adapt, name, packed.shape[:-1], (NEW_FACTOR, packed))
     return packed
 
 
@@ -172,7 +216,7 @@ def pack(
 def unpacking(unpack: Any, function: Any) -> Any:
     """Return a kernel that takes a packed array where `function` takes a covariance, first."""
 
-    @wrapping(function, unpack)
+    @wrapping(function, unpack, allocates=function.allocates)
     def unpacked(cov: Array, *rest: Any) -> Any:
         return function(unpack(cov), *rest)
 
@@ -190,15 +234,18 @@ def header(packed: NDArray[Any]) -> tuple[int, ...]:
     return tuple(map(int, packed.flat[[layout.DIMENSION, layout.RANK, layout.SUPPORT]]))
 
 
-def loosened(packed: NDArray[Any], form: Form, slack: NDArray[Any]) -> NDArray[Any]:
-    """Return packed dense matrices whose tests of the support also allow for `slack`."""
-    d, result = len(slack), packed.copy()
-    is_null = np.arange(d) >= packed[..., layout.RANK, None]
-    misses = abs(parts(packed, form, d)[0]) @ slack / dense.DEVIATIONS
-    result[..., layout.HEADER : layout.HEADER + d] += np.where(is_null, misses, 0.0)
-    return result
+def for_gpu(packed: NDArray[Any], form: Form) -> NDArray[Any]:
+    """Return packed matrices with all that a GPU's kernels read."""
+    if not packed.size:
+        return packed
+    if form.plain is LOW_RANK and (k := int(packed.flat[layout.FACTORS])) > GPU_SCRATCH:
+        raise ValueError(f"on a GPU, a covariance has at most {GPU_SCRATCH} factors, not {k}")
+    if form.is_dense and header(packed)[0] >= SOLVED:
+        packed = packed.copy()
+        run(forms.complete_for_gpu, "the matrix", packed.shape[:-1], (NEW_FACTOR, packed))
+    return packed
 
 
 def without_given(packed: NDArray[Any], form: Form) -> NDArray[Any]:
     """Return the part of packed matrices that a distribution's kernels read."""
-    return packed[..., : -(header(packed)[0] ** form.rank)]
+    return packed if form.plain is LOW_RANK else packed[..., : -(header(packed)[0] ** form.rank)]

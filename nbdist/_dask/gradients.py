@@ -7,6 +7,7 @@ import dask
 import dask.array as da
 import numpy as np
 
+from nbdist._core.structures import LowRankGradient
 from nbdist._dask import blocks
 from nbdist._engine import arrays
 
@@ -22,6 +23,8 @@ def _block_gradient(
     )
     shares = [value]
     for part, (shape, rank) in zip(parts, _gradient_shapes(whole), strict=True):
+        if isinstance(part, LowRankGradient):
+            part = np.concatenate([part.factor, part.diagonal[..., None]], -1)
         # Indexing broadcast the parameters, so that is summed away again.
         batch = shape[: len(shape) - rank]
         own = index[len(index) - len(batch) :] if batch else ()
@@ -43,7 +46,7 @@ def _gradient_shapes(dist: Any) -> list[tuple[tuple[int, ...], int]]:
     for name in kind.gradients:
         value = dist._values[name]
         rank = kind.forms[name].rank if name in kind.forms else len(kind.members[name].axes)
-        shapes.append((np.shape(value.given if name in kind.forms else value), rank))
+        shapes.append((value.given_shape if name in kind.forms else np.shape(value), rank))
     return shapes
 
 
@@ -96,4 +99,8 @@ def loglik_and_grad(dist: Any, x: Any, weights: Any) -> Any:
     value, *parts = (
         da.from_delayed(done[k], np.shape(a), float) for k, a in enumerate((0, *model))
     )
+    for k, name in enumerate(model._fields):
+        parts[k] = (
+            dist._values[name].by_argument(parts[k]) if name in dist._kind.forms else parts[k]
+        )
     return value, type(model)(*parts)

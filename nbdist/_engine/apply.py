@@ -16,6 +16,7 @@ from nbdist._engine.plan import SCALAR_COST, Plan, plan_for
 SLAB = 2**21
 """Numbers in a slab, for a SIMD kernel."""
 
+_FEWEST = 128  # points in a slab, to fill the lanes of two threads
 _INPUTS = (Role.READ, Role.SHARED, Role.WEIGHT)
 _POINTS = (Role.READ, Role.WRITE)
 
@@ -34,11 +35,12 @@ def apply(
     if 0 in shape:
         return None
     size = 1
-    for (role, rank, _), operand in zip(formula.slots, operands, strict=True):
+    for (role, rank, *_), operand in zip(formula.slots, operands, strict=True):
         if rank and role in _POINTS:
             size = max(size, math.prod(operand.shape[-rank:]))
     cost = size * (1 if formula.function.simd else SCALAR_COST)
-    for slab, slab_shape in _slabs(formula.slots, operands, shape, max(1, SLAB // cost)):
+    limit = max(SLAB // cost, _FEWEST if formula.function.simd and size <= SLAB // 32 else 1)
+    for slab, slab_shape in _slabs(formula.slots, operands, shape, limit):
         ready, untouched = list(slab), slab is operands
         for i, slot in enumerate(formula.slots):
             if slot.role in _INPUTS:

@@ -64,7 +64,7 @@ def clean(array: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return a plain, aligned array of `dtype`, with NaN for what is missing."""
     if type(array) is np.ndarray and array.dtype == dtype and array.flags.aligned:
         return array
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         if np.ma.isMaskedArray(array):
             values = np.array(array.data, dtype)
             np.copyto(values, np.nan, where=array.mask)

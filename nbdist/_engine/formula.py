@@ -16,7 +16,7 @@ class Role(enum.Enum):
     WEIGHT = enum.auto()
     """A float64 input, whatever the precision of the call."""
     BITS = enum.auto()
-    """A uint64 input."""
+    """A 64-bit integer input."""
     STREAM = enum.auto()
     """A random stream, whose counter is the point's position in C order."""
     LENGTH = enum.auto()
@@ -38,6 +38,8 @@ class Slot(NamedTuple):
     role: Role
     rank: int = 0
     dense: bool = False
+    pooled_from: int = 0
+    """For a matrix's tangent, the size from which all lanes add to one sum."""
 
     @property
     def layout(self) -> str:
@@ -58,7 +60,7 @@ class Slot(NamedTuple):
         return self.is_output and self.rank == 0
 
     def __repr__(self) -> str:
-        return f"{self.role.name}{self.rank}{self.layout}"
+        return f"{self.role.name}{self.rank}{self.layout}{self.pooled_from or ''}"
 
 
 @dataclass(frozen=True, eq=False)

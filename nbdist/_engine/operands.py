@@ -23,6 +23,8 @@ class Operand:
 
     tile_type: types.Type | None = None
     """The type of the items in this operand's scratch, if it has any."""
+    block: ir.Value
+    """For a sum, the number of the block that is being added up."""
 
     def __init__(self, slot: Slot, ty: Any, varies: bool, width: int, real: types.Type) -> None:
         self.slot, self.source, self.varies, self.width, self.real = slot, ty, varies, width, real
@@ -88,7 +90,7 @@ class Operand:
     def finish(self, outer: ir.Value, inner: ir.Value, count: ir.Value, value: Any) -> None:
         """Emit what follows the kernel; `value` is what it returned for this operand."""
 
-    def flush(self, outer: ir.Value, block: ir.Value, count: ir.Value) -> None:
+    def flush(self, outer: ir.Value, count: ir.Value) -> None:
         """Emit the end of a partial sum, of which the first `count` lanes are real."""
 
 
@@ -177,10 +179,44 @@ class Sum(Tile):
             self.unload(self.points(outer, inner, count))
             self._clear()
 
-    def flush(self, outer: ir.Value, block: ir.Value, count: ir.Value) -> None:
+    def flush(self, outer: ir.Value, count: ir.Value) -> None:
         if not self.varies:
-            self.unload(self.points(outer, block, count)._replace(stride=INTP(0)))
+            self.unload(self.points(outer, self.block, count)._replace(stride=INTP(0)))
             self._clear()
+
+
+class PooledSum(Sum):
+    """A matrix's tangent, which the kernel gets as ``(tile, pool, live)``.
+
+    A large one has no room in lanes. Its tile is empty, and the kernel adds across the lanes
+    straight to the `pool`, counting those where `live` is 1. Otherwise the pool is empty.
+    """
+
+    def argument_type(self) -> types.Type:
+        self.parts = (
+            super().argument_type(),
+            types.Array(self.dtype, 1, "C"),
+            self.lanes(self.dtype),
+        )
+        return types.Tuple(self.parts)
+
+    def open(self, context: Any, builder: ir.IRBuilder, value: ir.Value) -> None:
+        super().open(context, builder, value)
+        large = builder.icmp_signed(">=", self.size, INTP(self.slot.pooled_from))
+        self.pooled = builder.select(large, self.size, INTP(0))
+        self.size = builder.sub(self.size, self.pooled)
+        self.shape = [self.size]
+
+    def argument(self, outer: ir.Value, inner: ir.Value, count: ir.Value) -> ir.Value:
+        context, builder, live = self.context, self.builder, ir.DoubleType()(1.0)
+        place = self.points(outer, inner if self.varies else self.block, count).data
+        if self.width > 1:
+            lanes = ir.VectorType(INTP, self.width)(list(range(self.width)))
+            real = builder.icmp_signed("<", lanes, splat(builder, count, self.width))
+            live = builder.uitofp(real, context.get_value_type(self.parts[2]))
+        tile = borrow(context, builder, self.parts[0], self.tile, self.shape)
+        pool = borrow(context, builder, self.parts[1], place, [self.pooled])
+        return context.make_tuple(builder, self.type, [tile, pool, live])
 
 
 class Work(Tile):
@@ -240,7 +276,7 @@ def operand(slot: Slot, ty: Any, varies: bool, width: int, real: types.Type) -> 
     elif slot.role is Role.WORK:
         kind = Work
     elif slot.role is Role.ADD and (slot.rank or not varies):
-        kind = Sum
+        kind = PooledSum if slot.pooled_from else Sum
     elif slot.rank == 0:
         kind = Number
     else:

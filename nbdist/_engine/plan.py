@@ -13,16 +13,23 @@ import numpy as np
 from nbdist._engine import threads
 from nbdist._engine.entries import over_grid
 from nbdist._engine.formula import Formula, Role, Slot
+from nbdist._jit import kernel
 
 SCALAR_COST = 16
 """How much slower a number is taken to be without SIMD."""
-_LARGEST_TILE = 2**13  # points with more numbers than this go one at a time
+_LARGEST_TILES = 2**16, 2**13  # longer vectors, and larger matrices, go one at a time
 _THREADED = 2**16  # the least work that repays starting threads
 _RUN = 64  # a multiple of every lane count
 _PARTIAL_SUMS = 2**21  # about the most numbers that one operand's partial sums take
 
 Geometry = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
 """An array's shape, strides and dtype."""
+
+
+@kernel
+def fits_lanes(size: int, rank: int, count: int) -> bool:
+    """Tell whether `count` items of that size and rank are quicker in SIMD lanes than alone."""
+    return size <= (_LARGEST_TILES[int(rank > 1)] if count >= 8 else _RUN)
 
 
 def batch_steps(shape: Sequence[int], strides: Sequence[int], rank: int, ndim: int) -> list[int]:
@@ -97,12 +104,19 @@ class Plan:
         size = max(n if slots[i].role in (Role.READ, Role.WRITE) else 1 for i, n in sizes.items())
         sums = [i for i in steps if slots[i].role is Role.ADD]
         largest = max([size, *map(sizes.__getitem__, sums)])
+        pooled = [i for i in sums if 0 < slots[i].pooled_from <= sizes[i]]
+        tiled = max([size, *[sizes[i] for i in sums if i not in pooled]])
+        rank = max(slot.rank for slot in slots)
 
-        simd = formula.function.simd and largest <= (_LARGEST_TILE if inner >= 8 else _RUN)
+        simd = formula.function.simd and fits_lanes(tiled, rank, inner)
+        simd &= not moves.intersection(pooled)
         simd &= not any(slots[i].role is Role.SHARED or slots[i].rank > 2 for i in moves)
         simd &= not any(slot.is_output and slot.rank > 2 for slot in slots)
         run, points = _RUN if simd else 1, math.prod(lengths)
-        block = max(min(2**15 // size, 4096), points * largest // _PARTIAL_SUMS) // run * run or run
+        block = max(min(2**15 // size, 4096), points * largest // _PARTIAL_SUMS)
+        if pooled and simd:  # a block must repay its own sum, and a few must be left to share
+            block = min(max(block, 256), max(inner // 2 + run - 1, points // 8))
+        block = block // run * run or run
         blocks = -(-inner // block)
         work = outer * inner * size * (1 + size // 64) * (1 if simd else SCALAR_COST)
         self.threaded = work >= _THREADED and outer * blocks > 1

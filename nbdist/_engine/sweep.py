@@ -15,9 +15,11 @@ from numba.core import cgutils, types
 from nbdist._engine import threads
 from nbdist._engine.formula import Formula, Role
 from nbdist._engine.operands import Operand, operand
-from nbdist._engine.tiles import INTP, PADDING, each, lane_count, smaller
+from nbdist._engine.tiles import INTP, PADDING, each, smaller
 from nbdist._jit.calls import Call
 from nbdist._jit.compiler import call
+from nbdist._jit.lanes import lane_count
+from nbdist._jit.scratch import call_libc
 
 _STACK = 16384  # scratch up to this many bytes comes from the stack
 _ALIGNMENT = 512
@@ -88,6 +90,8 @@ def _emit_task(
         row, index = builder.srem(item, outer), builder.sdiv(item, outer)
         start = builder.mul(index, block)
         stop = smaller(builder, builder.add(start, block), inner)
+        for each_sum in sums:
+            each_sum.block = index
         for step in each(builder, pieces(builder.sub(stop, start), INTP(width))):
             at = builder.add(start, builder.mul(step, INTP(width)))
             left = builder.sub(stop, at)
@@ -97,10 +101,10 @@ def _emit_task(
             ragged_next = builder.icmp_signed("<", left, INTP(2 * width))
             with cgutils.if_unlikely(builder, ragged_next):
                 for each_sum in sums:
-                    each_sum.flush(row, index, count)
+                    each_sum.flush(row, count)
     builder.branch(end)
     builder.position_at_end(end)
-    _call_libc(builder, "free", ir.VoidType(), builder.load(heap))
+    call_libc(builder, "free", ir.VoidType(), builder.load(heap))
     builder.ret_void()
 
 
@@ -136,7 +140,7 @@ def _emit_scratch(context: Any, builder: Any, tiled: list[Operand], fail: Any) -
     size = builder.add(offsets.pop(), INTP(_ALIGNMENT))
     large = builder.icmp_signed(">", size, INTP(_STACK))
     with builder.if_then(large):
-        builder.store(_call_libc(builder, "malloc", cgutils.voidptr_t, size), heap)
+        builder.store(call_libc(builder, "malloc", cgutils.voidptr_t, size), heap)
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(heap))):
             fail()
     stack = cgutils.alloca_once(builder, cgutils.int8_t, size=_STACK)
@@ -146,8 +150,3 @@ def _emit_scratch(context: Any, builder: Any, tiled: list[Operand], fail: Any) -
     for o, offset in zip(tiled, offsets, strict=True):
         o.take(builder.gep(base, [offset]))
     return heap
-
-
-def _call_libc(builder: ir.IRBuilder, name: str, returns: ir.Type, arg: ir.Value) -> ir.Value:
-    form = ir.FunctionType(returns, [arg.type])
-    return builder.call(cgutils.get_or_insert_function(builder.module, form, name), [arg])

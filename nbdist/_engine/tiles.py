@@ -4,14 +4,13 @@ A tile is an array whose items are lanes: ``tile[j]`` holds coordinate j of seve
 Where the points run out, the last one fills the spare lanes, so nothing is read past the end.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 
 from nbdist._jit.compiler import loop_hints
+from nbdist._jit.lanes import registers
 from nbdist._jit.numbers import splat
 
 I32, INTP = ir.IntType(32), cgutils.intp_t
@@ -19,27 +18,6 @@ I32, INTP = ir.IntType(32), cgutils.intp_t
 _LINE = 64  # bytes in a cache line
 PADDING = 8
 """Spare items at a tile's end, which `fill` may overwrite."""
-
-
-@functools.cache
-def _registers() -> tuple[int, int]:
-    """Return the bytes in a SIMD register, and how many registers one set of lanes spans.
-
-    Several registers hide the latency of each instruction. The distance kernel keeps four
-    sums in lanes, and these take up half of the machine's registers.
-    """
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    if "+avx512f" in features:
-        return 64, 4
-    if "+avx" in features:
-        return 32, 2
-    return 16, 2 if triple.startswith("x86") else 4
-
-
-def lane_count(itemsize: int) -> int:
-    """Return the number of points that a SIMD kernel takes at once on this machine."""
-    size, count = _registers()
-    return size * count // itemsize
 
 
 class Points(NamedTuple):
@@ -176,7 +154,7 @@ def _emit_drain(builder: ir.IRBuilder, points: Points, length: Any, step: Any, t
             builder.store(row, first.pointer(builder, INTP(k), part.pointee), align=1)
             prefetch(builder, first.pointer(builder, INTP(width + k)))
 
-    for side in (s for s in (8, 4, 2) if s * points.itemsize.constant <= _registers()[0]):
+    for side in (s for s in (8, 4, 2) if s * points.itemsize.constant <= registers()[0]):
         last = builder.sub(length, INTP(side))
         with builder.if_then(builder.and_(by_rows, builder.icmp_signed(">=", last, INTP(0)))):
             blocks = builder.udiv(builder.add(length, INTP(side - 1)), INTP(side))
@@ -213,7 +191,7 @@ def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
 
 def _fill_from_rows(builder: ir.IRBuilder, points: Points, length: Any, tile: Any) -> None:
     """Transpose contiguous rows in registers, in square blocks and one narrower block."""
-    width, height = tile.type.pointee.count, _registers()[0] // points.itemsize.constant
+    width, height = tile.type.pointee.count, registers()[0] // points.itemsize.constant
     side = min(height, PADDING)
     whole, left = builder.udiv(length, INTP(side)), builder.urem(length, INTP(side))
 

@@ -115,9 +115,11 @@ class _Deferred(JITCodeLibrary):
     Numba does both at every level of a call tree, which triples the time to a first result.
     """
 
+    hint = "unroll.runtime.disable"
+    """Loops over a few coordinates only lose by being unrolled for an unknown length."""
+
     def add_ir_module(self, module: ir.Module) -> None:
-        # Loops over a few coordinates only lose by being unrolled for an unknown length.
-        _hint_loops(module, "unroll.runtime.disable")
+        _hint_loops(module, self.hint)
         super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:
@@ -204,6 +206,7 @@ def _for_cpu(function: Any, args: tuple[types.Type, ...]) -> _Code:
     path = _entry(function, args, "bitcode") if outermost else None
     context = cpu_target.target_context
     library = _Deferred(context.codegen(), function.__qualname__)
+    library.hint = "disable_nonforced" if function.short else library.hint
     with _compiling(function):
         if path and (stored := cache.load(path)):
             bitcode, symbol, returns = stored

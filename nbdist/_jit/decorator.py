@@ -47,6 +47,7 @@ def kernel(
     work: int = ...,
     allocates: bool = ...,
     unroll: bool = ...,
+    short: bool = ...,
 ) -> Callable[[F], F]: ...
 def kernel(
     function: Any = None,
@@ -57,6 +58,7 @@ def kernel(
     work: int = 0,
     allocates: bool = False,
     unroll: bool = False,
+    short: bool = False,
 ) -> Any:
     """Make a plain function callable from CPU and CUDA code.
 
@@ -80,6 +82,8 @@ def kernel(
         Allow it to create arrays and to raise, on the CPU.
     unroll : bool
         On a GPU, write out its loops wherever their lengths are known.
+    short : bool
+        On the CPU, leave its loops as they are written: they are too short to gain by vectors.
     """
 
     def decorate(function: Any) -> Any:
@@ -88,7 +92,7 @@ def kernel(
             is_ours = are_ours(frozenset([function.__module__]))
             function.file = None if is_ours else file_state(function.__code__.co_filename)
         function.simd, function.inline, function.work = simd, inline, work
-        function.allocates, function.unroll = allocates, unroll
+        function.allocates, function.unroll, function.short = allocates, unroll, short
         return function
 
     return decorate if function is None else decorate(function)

@@ -272,6 +272,13 @@ def borrow(
     return array._getvalue()
 
 
+def uncounted(context: Any, builder: ir.IRBuilder, ty: types.Array, value: ir.Value) -> ir.Value:
+    """Emit an array for a callee that does not keep it, and so need count no references."""
+    array = context.make_array(ty)(context, builder, value)
+    array.meminfo = array.meminfo.type(None)
+    return array._getvalue()
+
+
 def _type_view(context: Any, flat: types.Array, start: types.Type, shape: Any) -> Call:
     if flat.layout != "C":
         raise errors.TypingError("a work array must be C-contiguous")

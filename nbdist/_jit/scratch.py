@@ -1,16 +1,23 @@
 """Results and scratch in compiled code, which the caller may or may not supply."""
 
+import mmap
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils, errors, types
 
 from nbdist._jit.calls import Call, expose, lent, on_cuda, primitive
 from nbdist._jit.compiler import call
 from nbdist._jit.decorator import kernel
+from nbdist._jit.numbers import element
 from nbdist._jit.primitives import Array, Real, borrow
 
 NAN = float("nan")
+GPU_SCRATCH = 128
+"""The most items that `acquire` can give on a GPU."""
+_STACK, _ALIGNMENT = 32768, 256  # in bytes
+_HUGE = 2**22  # the bytes from which huge pages pay
 
 
 @kernel(allocates=True)
@@ -104,3 +111,100 @@ def _type_on_stack(context: Any, length: types.Type, unit: types.Type) -> Call |
 
 
 expose(on_stack, _type_on_stack, literals=True)
+
+
+def call_libc(builder: ir.IRBuilder, name: str, returns: ir.Type, *args: ir.Value) -> ir.Value:
+    """Emit a call to the C library."""
+    form = ir.FunctionType(returns, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, form, name), args)
+
+
+def _type_acquire(context: Any, length: types.Type, unit: types.Type) -> Call:
+    ty = types.Array(unit, 1, "C")
+
+    def emit(context: Any, builder: Any, count: Any, _: Any) -> Any:
+        item, intp = context.get_data_type(unit), cgutils.intp_t
+        if on_cuda(context):
+            data = cgutils.alloca_once(builder, item, size=GPU_SCRATCH)
+            return borrow(context, builder, ty, data, [count])
+        size = builder.add(builder.mul(count, intp(context.get_abi_sizeof(item))), intp(_ALIGNMENT))
+        large = builder.icmp_signed(">", size, intp(_STACK + _ALIGNMENT))
+        heap = cgutils.alloca_once_value(builder, cgutils.voidptr_t(None))
+        with cgutils.if_unlikely(builder, large):
+            builder.store(call_libc(builder, "malloc", cgutils.voidptr_t, size), heap)
+        stack = cgutils.alloca_once(builder, cgutils.int8_t, size=_STACK + _ALIGNMENT)
+        base = builder.select(large, builder.load(heap), stack)
+        skip = builder.and_(builder.neg(builder.ptrtoint(base, intp)), intp(_ALIGNMENT - 1))
+        value = borrow(context, builder, ty, builder.gep(base, [skip]), [count])
+        array = context.make_array(ty)(context, builder, value)
+        array.parent = builder.bitcast(builder.load(heap), array.parent.type)
+        return array._getvalue()
+
+    return Call(ty, emit)
+
+
+@primitive(_type_acquire)
+def acquire(length: int, unit: Real) -> Array:
+    """Return scratch with items like `unit`, which the caller must `release` before it returns.
+
+    It is on the stack if it is short. Keep such a caller from being inlined.
+    """
+    return np.empty(length, np.result_type(unit, 0.0))
+
+
+def _type_release(context: Any, ty: types.Array) -> Call:
+    def emit(context: Any, builder: Any, value: Any) -> None:
+        if not on_cuda(context):
+            heap = context.make_array(ty)(context, builder, value).parent
+            with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, heap)):
+                call_libc(builder, "free", ir.VoidType(), builder.bitcast(heap, cgutils.voidptr_t))
+
+    return Call(types.none, emit)
+
+
+@primitive(_type_release)
+def release(scratch: Array) -> None:
+    """Give back what `acquire` returned."""
+
+
+def _type_origin(context: Any, model: types.Array) -> Call:
+    real = element(model.dtype)
+    ty = types.Array(real if real == types.float32 else types.float64, 1, "A", readonly=True)
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        data = cgutils.alloca_once_value(builder, context.get_constant(ty.dtype, 0.0))
+        length = context.make_array(model)(context, builder, value).nitems
+        return borrow(context, builder, ty, data, [length], [cgutils.intp_t(0)])
+
+    return Call(ty, emit)
+
+
+@primitive(_type_origin)
+def origin(model: Array) -> Array:
+    """Return a vector of zeros as long as `model`, which takes no memory."""
+    return np.zeros_like(model)
+
+
+def _type_advise(context: Any, ty: types.Array) -> Call:
+    def emit(context: Any, builder: Any, value: Any) -> None:
+        array, intp = context.make_array(ty)(context, builder, value), cgutils.intp_t
+        size = builder.mul(array.nitems, array.itemsize)
+        with cgutils.if_unlikely(builder, builder.icmp_signed(">", size, intp(_HUGE))):
+            page = builder.and_(builder.ptrtoint(array.data, intp), intp(-mmap.PAGESIZE))
+            advice = cgutils.int32_t(mmap.MADV_HUGEPAGE)
+            call_libc(builder, "madvise", cgutils.int32_t, page, size, advice)
+
+    return Call(types.none, emit if hasattr(mmap, "MADV_HUGEPAGE") else lambda *_: None)
+
+
+@primitive(_type_advise)
+def _advise_huge_pages(array: Array) -> None:
+    """Ask for huge pages, as NumPy does: small ones take as long to map as a matrix to factor."""
+
+
+@kernel(allocates=True)
+def fresh(shape: int | tuple[int, ...]) -> Array:
+    """Return a new float64 array, which may be large."""
+    array = np.empty(shape)
+    _advise_huge_pages(array)
+    return array

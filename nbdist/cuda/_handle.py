@@ -93,7 +93,7 @@ class DeviceDistribution:
     def __init__(self, host: Family | Covariance) -> None:
         self.host = host
         self._numba_type_ = device_type(host)
-        state = type_of(host).flatten(host)
+        state = type_of(host).flatten_for_gpu(host)
         self._state = tuple(upload(x) if isinstance(x, np.ndarray) else x for x in state)
 
     def __len__(self) -> int:

@@ -56,9 +56,10 @@ def _fields(dist: Any, call: calls.Resolved, owner: Owner) -> tuple[Any, Any]:
             if slot.role is Role.LENGTH:
                 operands.append(dist._field(name))
                 continue
-            field = arrays.clean(np.asarray(dist._field(name)), real)
+            field, form = np.asarray(dist._field(name)), dist._kind.matrices.get(name, [None])[0]
+            field = arrays.clean(packing.for_gpu(field, form) if form else field, real)
             header: tuple[int, ...] = ()
-            if form := dist._kind.forms.get(name):
+            if form and name in dist._kind.forms:
                 field, header = packing.without_given(field, form), packing.header(field)
             if field.ndim > slot.rank:
                 operands.append(describe(upload(field)))

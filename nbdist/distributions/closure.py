@@ -67,8 +67,8 @@ class Closed(VectorDistribution):
     These operations move the centre and the matrix as they would a normal's. The two hooks give
     whatever else changes.
 
-    The result is always a vector family, also for one coordinate. Its matrix is a diagonal, a
-    matrix or a Cholesky factor, whichever loses no accuracy, and a gradient is in that form.
+    The result is always a vector family, also for one coordinate. A marginal or a conditional keeps
+    a diagonal or low-rank matrix so. Any other result is dense, and its gradient is in the matrix.
     """
 
     _centre: ClassVar[str] = "loc"
@@ -78,7 +78,9 @@ class Closed(VectorDistribution):
         """Return the other parameters that a linear map changes."""
         return {}
 
-    def _conditioned(self, regression: Regression, whitened: Floats) -> tuple[Any, dict[str, Any]]:
+    def _conditioned(
+        self, regression: Regression, whitened: Floats, lengths: Floats
+    ) -> tuple[Any, dict[str, Any]]:
         """Return the conditional's class, and the other parameters that change."""
         return type(self), {}
 
@@ -176,18 +178,18 @@ class Closed(VectorDistribution):
         if not given.size:
             unmoved = np.broadcast_to(centre, (*batch, d))
             return self._rebuild(type(self), {self._centre: unmoved}, self.dtype, known)
+        epsilon = max(float(np.finfo(each).eps) for each in (self.dtype, asked or F64))
+        # A singular result's support is placed only as well as the values were rounded.
+        errors = epsilon * abs(x).reshape(-1, given.size).max(0, initial=0.0)
         with np.errstate(over="ignore", invalid="ignore"):
-            regression = Regression(self._factored, given, rest)
-            whitened = regression.whiten(x - centre[..., given])
-            cls, others = self._conditioned(regression, whitened)
-            epsilon = max(float(np.finfo(each).eps) for each in (self.dtype, asked or F64))
-            if np.any(off := regression.is_off_support(x, centre[..., given], epsilon)):
-                where = arrays.first_index(off)[1]
-                raise ValueError(f"values{where} are off the support of the singular matrix")
+            regression = Regression(self._factored, given, rest, errors)
+            whitened, lengths = regression.observe(x, centre[..., given], epsilon)
+            cls, others = self._conditioned(regression, whitened, np.nan_to_num(lengths))
+            if np.any(off := np.isnan(lengths) & (regression.rank < given.size)):
+                raise ValueError(
+                    f"values{arrays.first_index(off)[1]} are off the support of the singular"
+                    " matrix. If they are noisy, add the noise's variance to its diagonal"
+                )
             centre = centre[..., rest] + regression.predict(whitened)
         changes: Any = {self._centre: centre, self._matrix: regression.cov} | others
-        if not regression.cov.is_diagonal and np.any(regression.cov.rank < rest.size):
-            # The new support is placed only as well as the values were rounded.
-            errors = epsilon * abs(x).reshape(-1, given.size).max(0, initial=0.0)
-            changes[self._matrix] = changes[self._matrix].loosened(regression.drift(errors))
         return self._rebuild(cls, changes, dtype, known)

@@ -76,12 +76,6 @@ def beyond(x: Real, lower: Real, upper: Real, below: Real, above: Real, value: R
     return select(isnan(x), NAN, value)
 
 
-@kernel(simd=True)
-def weighted(weight: Real, value: Real) -> Real:
-    """Return the product, which is 0 for a weight of 0 whatever the value."""
-    return select(weight == 0.0, 0.0, weight * value)
-
-
 class WeightedSums(Struct):
     """Stands for an array of sums, so that ``sums[i] += value`` adds `weight` times the value."""
 

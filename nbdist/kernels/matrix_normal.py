@@ -3,6 +3,7 @@
 from nbdist._jit import Array, Real, any_lane, kernel, select, view
 from nbdist.kernels.linalg import kronecker
 from nbdist.kernels.linalg.covariance import BareFactor, Side
+from nbdist.kernels.linalg.tangent import Tangent
 from nbdist.kernels.random import Stream
 from nbdist.kernels.special.elementary import INF, isnan, within_reach
 
@@ -51,8 +52,8 @@ def score(
     colcov: Side,
     log_normalizer: Real,
     d_mean: Array,
-    d_rowcov: Array,
-    d_colcov: Array,
+    d_rowcov: Tangent,
+    d_colcov: Tangent,
     work: Array,
 ) -> Real:
     value = log_weight(x, mean, rowcov, colcov, work)

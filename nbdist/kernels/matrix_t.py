@@ -24,6 +24,7 @@ from nbdist._jit import (
 from nbdist.kernels import random
 from nbdist.kernels.linalg import cholesky, graded, kronecker, stacked
 from nbdist.kernels.linalg.covariance import BareFactor, Side
+from nbdist.kernels.linalg.tangent import Tangent
 from nbdist.kernels.multivariate_t import log_mixing, log_spread, log_spread_slope, mixing
 from nbdist.kernels.random import Stream
 from nbdist.kernels.special.elementary import INF, NAN, bounded, exp, log, maximum, minimum
@@ -68,7 +69,7 @@ def _logdet(
         s.levels[j] = 0.0
     if any_lane(far):
         graded.whiten(x, loc, left, right, far, probed, work)
-    logdet = stacked.factorize(s)
+    logdet = stacked.factorize(s, not any_lane(far))
     if any_lane(far):
         limit = select(kronecker.has_nan(x), NAN, like(logdet, INF))
         logdet = select(far, stacked.leveled_logdet(s), logdet)
@@ -143,7 +144,7 @@ def _gradient(left: Side, right: Side, far: Mask, power: Real, G: Array, work: A
     """After `_logdet`, write the gradient of ``power logdet / 2`` in x."""
     n, m = G.shape
     s, (J, Z, shares) = stacked.carve(work, n, m), _scratch(work, n, m)
-    stacked.orthonormalize(s, shares)
+    stacked.orthonormalize(s, not any_lane(far), shares)
     stacked.product(s.V, s.L, G)
     for i in range(n):
         for j in range(m):
@@ -176,8 +177,8 @@ def score(
     log_normalizer: Real,
     normalizer_slope: Real,
     d_loc: Array,
-    d_rowscale: Array,
-    d_colscale: Array,
+    d_rowscale: Tangent,
+    d_colscale: Tangent,
     work: Array,
 ) -> tuple[Real, Real]:
     left, right = _sides(x, rowscale.untyped(), colscale.untyped())

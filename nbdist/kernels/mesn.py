@@ -9,6 +9,7 @@ never formed. With a singular scale only `draw` works, and the densities are NaN
 from nbdist._jit import Array, Real, any_lane, by_precision, fma, kernel, like, select, view, zero
 from nbdist.kernels.linalg import cholesky
 from nbdist.kernels.linalg.covariance import Factored, settle_nan
+from nbdist.kernels.linalg.tangent import Tangent
 from nbdist.kernels.linalg.vectors import dot, inner, shift
 from nbdist.kernels.multivariate_normal import factor_distance
 from nbdist.kernels.random import Stream
@@ -173,15 +174,14 @@ def grad_logpdf(
 
 @kernel(simd=True)
 def _add_tangent(
-    scale: Factored, noise: Array, w: Array, lost: Real, shrink: Real, tangent: Array
+    scale: Factored, noise: Array, w: Array, lost: Real, shrink: Real, tangent: Tangent
 ) -> None:
     """Add the noise's second moment less I; its covariance is ``(1 - lost) w w.T``."""
     # 1 - w[i]**2 cancels, so it is summed from shrink**2 and the other squares.
     before, after = shrink * shrink, zero(w)
+    scale.add_below(tangent, 1.0, noise, noise)
+    scale.add_below(tangent, 1.0 - lost, w, w)
     for i in range(scale.d):
-        kept = fma(-lost, w[i], w[i])
-        for j in range(scale.columns(i)[0], i):
-            scale.add_to_tangent(tangent, i, j, fma(noise[i], noise[j], kept * w[j]))
         shortfall = fma(lost * w[i], w[i], before)
         scale.add_to_tangent(tangent, i, i, fma(noise[i], noise[i], -shortfall))
         before = fma(w[i], w[i], before)
@@ -204,7 +204,7 @@ def score(
     log_normalizer: Real,
     d_alpha: Array,
     d_loc: Array,
-    d_scale: Array,
+    d_scale: Tangent,
     work: Array,
 ) -> tuple[Real, Real]:
     # Each gradient is that of the joint density of x and U, averaged over U given x.

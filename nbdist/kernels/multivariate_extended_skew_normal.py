@@ -23,6 +23,7 @@ from nbdist._jit import (
 from nbdist.kernels import random
 from nbdist.kernels.linalg import cholesky
 from nbdist.kernels.linalg.covariance import Factored, settle_nan
+from nbdist.kernels.linalg.tangent import Tangent
 from nbdist.kernels.linalg.vectors import dot, shift
 from nbdist.kernels.multivariate_normal import factor_distance
 from nbdist.kernels.multivariate_t import SHRINK
@@ -190,7 +191,7 @@ def add_score(
     offset: Real,
     d_alpha: Array,
     d_loc: Array,
-    d_scale: Array,
+    d_scale: Tangent,
     work: Array,
 ) -> tuple[Real, Real, Real]:
     """Add to the gradients in the arrays, for ``lean = tau / stretch``.
@@ -225,7 +226,7 @@ def score(
     log_normalizer: Real,
     d_alpha: Array,
     d_loc: Array,
-    d_scale: Array,
+    d_scale: Tangent,
     work: Array,
 ) -> tuple[Real, Real]:
     value, along, hazard = add_score(

@@ -1,8 +1,9 @@
 """The multivariate normal. Its weight is ``exp(-q / 2)``, for the squared distance q."""
 
 from nbdist._jit import Array, Real, fma, kernel, like, zero
-from nbdist.kernels.linalg import cholesky
-from nbdist.kernels.linalg.covariance import Factored, settle_nan
+from nbdist.kernels.linalg import any_size, cholesky
+from nbdist.kernels.linalg.covariance import Elliptical, Factored, settle_nan
+from nbdist.kernels.linalg.tangent import Tangent
 from nbdist.kernels.random import Stream
 from nbdist.kernels.special.elementary import INF, LOG_2PI
 
@@ -19,7 +20,7 @@ def factor_distance(x: Array, loc: Array, L: Array, work: Array) -> Real:
     """Return the squared distance under ``L L.T``, and leave the whitened point in `work`."""
     for j in range(len(x)):
         work[j] = x[j] - loc[j]
-    cholesky.solve_lower(L, work, work)
+    any_size.solve_lower(L, work, work)
     q = zero(work)
     for j in range(len(x)):
         q = fma(work[j], work[j], q)
@@ -27,33 +28,33 @@ def factor_distance(x: Array, loc: Array, L: Array, work: Array) -> Real:
 
 
 @kernel(simd=True)
-def mahalanobis(x: Array, mean: Array, cov: Factored, rounding: Real) -> Real:
+def mahalanobis(x: Array, mean: Array, cov: Elliptical, rounding: Real) -> Real:
     return cov.distance(x, mean, rounding)
 
 
 @kernel(simd=True)
-def log_weight(x: Array, mean: Array, cov: Factored, rounding: Real) -> Real:
+def log_weight(x: Array, mean: Array, cov: Elliptical, rounding: Real) -> Real:
     return -0.5 * mahalanobis(x, mean, cov, rounding)
 
 
 @kernel(simd=True)
-def log_normalizer(cov: Factored) -> Real:
+def log_normalizer(cov: Elliptical) -> Real:
     return cov.log_gaussian_integral()
 
 
 @kernel(simd=True)
-def log_density(x: Array, mean: Array, cov: Factored, rounding: Real) -> Real:
+def log_density(x: Array, mean: Array, cov: Elliptical, rounding: Real) -> Real:
     # The normaliser is one step from the factor, and not worth a pass of its own.
     return log_weight(x, mean, cov, rounding) - log_normalizer(cov)
 
 
 @kernel(simd=True)
-def draw(stream: Stream, mean: Array, cov: Factored, out: Array) -> None:
+def draw(stream: Stream, mean: Array, cov: Elliptical, out: Array) -> None:
     cov.draw(stream, mean, 1.0, out)
 
 
 @kernel(simd=True)
-def grad_logpdf(x: Array, mean: Array, cov: Factored, out: Array) -> None:
+def grad_logpdf(x: Array, mean: Array, cov: Elliptical, out: Array) -> None:
     cov.solve(x, mean, -1.0, out)
 
 
@@ -61,15 +62,16 @@ def grad_logpdf(x: Array, mean: Array, cov: Factored, out: Array) -> None:
 def score(
     x: Array,
     mean: Array,
-    cov: Factored,
+    cov: Elliptical,
     log_normalizer: Real,
     rounding: Real,
     d_mean: Array,
-    d_cov: Array,
+    d_cov: Tangent,
     work: Array,
 ) -> Real:
-    cov.add_elliptical_score(x, mean, 1.0, d_mean, d_cov, work)
-    return log_weight(x, mean, cov, rounding) - log_normalizer
+    q = cov.begin_score(x, mean, rounding, work)
+    cov.finish_score(x, mean, 1.0, d_mean, d_cov, work)
+    return -0.5 * q - log_normalizer
 
 
 @kernel(simd=True, work=1)

@@ -1,12 +1,37 @@
 """The multivariate t. Its weight is ``(1 + q / df)**(-(df + d) / 2)``, q the squared distance."""
 
-from nbdist._jit import Array, Real, any_lane, by_precision, fma, kernel, like, select, sqrt, zero
+from nbdist._jit import (
+    Array,
+    Real,
+    any_lane,
+    by_precision,
+    copysign,
+    fma,
+    kernel,
+    like,
+    select,
+    sqrt,
+    zero,
+)
 from nbdist.kernels import random
 from nbdist.kernels.linalg import cholesky
-from nbdist.kernels.linalg.covariance import Factored
+from nbdist.kernels.linalg.covariance import Elliptical
+from nbdist.kernels.linalg.tangent import Tangent
 from nbdist.kernels.multivariate_normal import factor_distance
 from nbdist.kernels.random import Stream
-from nbdist.kernels.special.elementary import INF, LOG_2PI, TINY, exp, log, log1p, log1pmx, maximum
+from nbdist.kernels.special.elementary import (
+    EPSILON,
+    INF,
+    LOG_2PI,
+    NAN,
+    TINY,
+    exp,
+    hypot,
+    log,
+    log1p,
+    log1pmx,
+    maximum,
+)
 from nbdist.kernels.special.gamma import digamma_excess, log_gamma_ratio
 
 SHRINK = (2.0**-80, 2.0**-600)
@@ -89,18 +114,18 @@ def logpdf(x: Array, df: Real, loc: Array, L: Array, work: Array) -> Real:
 
 
 @kernel(simd=True)
-def mahalanobis(x: Array, loc: Array, scale: Factored, rounding: Real) -> Real:
+def mahalanobis(x: Array, loc: Array, scale: Elliptical, rounding: Real) -> Real:
     return scale.distance(x, loc, rounding)
 
 
 @kernel(simd=True, inline=False)
-def _shrunk_distance(x: Array, loc: Array, scale: Factored, rounding: Real) -> Real:
+def _shrunk_distance(x: Array, loc: Array, scale: Elliptical, rounding: Real) -> Real:
     q = scale.shrunk_distance(x, loc, by_precision(zero(x, loc), SHRINK), rounding)
     return select(q < INF, q, INF)
 
 
 @kernel(simd=True)
-def _log_weight(q: Real, x: Array, df: Real, loc: Array, scale: Factored, rounding: Real) -> Real:
+def _log_weight(q: Real, x: Array, df: Real, loc: Array, scale: Elliptical, rounding: Real) -> Real:
     d = scale.counted()
     value = log_decay(q, df, d)
     far = (value == -INF) & (df < INF)
@@ -110,27 +135,27 @@ def _log_weight(q: Real, x: Array, df: Real, loc: Array, scale: Factored, roundi
 
 
 @kernel(simd=True)
-def log_weight(x: Array, df: Real, loc: Array, scale: Factored, rounding: Real) -> Real:
+def log_weight(x: Array, df: Real, loc: Array, scale: Elliptical, rounding: Real) -> Real:
     return _log_weight(mahalanobis(x, loc, scale, rounding), x, df, loc, scale, rounding)
 
 
 @kernel
-def log_normalizer(df: Real, scale: Factored) -> Real:
+def log_normalizer(df: Real, scale: Elliptical) -> Real:
     return scale.log_gaussian_integral() + log_spread(df, scale.counted())
 
 
 @kernel
-def normalizer_slope(df: Real, scale: Factored) -> Real:
+def normalizer_slope(df: Real, scale: Elliptical) -> Real:
     return log_spread_slope(df, scale.counted())
 
 
 @kernel
-def entropy(df: Real, scale: Factored, log_normalizer: Real) -> Real:
+def entropy(df: Real, scale: Elliptical, log_normalizer: Real) -> Real:
     return log_normalizer - mean_log_decay(df, scale.counted())
 
 
 @kernel(simd=True)
-def draw(stream: Stream, df: Real, loc: Array, scale: Factored, out: Array) -> None:
+def draw(stream: Stream, df: Real, loc: Array, scale: Elliptical, out: Array) -> None:
     scale.draw(stream, loc, mixing(stream, df, len(out)), out)
 
 
@@ -143,7 +168,7 @@ def _root_pull(q: Real, value: Real, df: Real, d: Real) -> Real:
 
 @kernel(simd=True)
 def grad_logpdf(
-    x: Array, df: Real, loc: Array, scale: Factored, rounding: Real, out: Array
+    x: Array, df: Real, loc: Array, scale: Elliptical, rounding: Real, out: Array
 ) -> None:
     q = mahalanobis(x, loc, scale, rounding)
     root = _root_pull(q, _log_weight(q, x, df, loc, scale, rounding), df, scale.counted())
@@ -157,16 +182,40 @@ def score(
     x: Array,
     df: Real,
     loc: Array,
-    scale: Factored,
+    scale: Elliptical,
     log_normalizer: Real,
     normalizer_slope: Real,
     rounding: Real,
     d_loc: Array,
-    d_scale: Array,
+    d_scale: Tangent,
     work: Array,
 ) -> tuple[Real, Real]:
-    q, d = mahalanobis(x, loc, scale, rounding), scale.counted()
+    q, d = scale.begin_score(x, loc, rounding, work), scale.counted()
     value = _log_weight(q, x, df, loc, scale, rounding)
     root = _root_pull(q, value, df, d)
-    scale.add_elliptical_score(x, loc, root, d_loc, d_scale, work)
+    scale.finish_score(x, loc, root, d_loc, d_scale, work)
     return value - log_normalizer, log_decay_slope(q, value, df, d) - normalizer_slope
+
+
+@kernel(simd=True)
+def coordinate_mean(df: Real, loc: Real, square: Real) -> Real:
+    """Return a coordinate's mean. Unless its squared scale is 0, that takes a `df` above 1."""
+    return select((df > 1.0) | (square == 0.0), loc, NAN)
+
+
+@kernel(simd=True)
+def covariance(df: Real, entry: Real, first: Real, second: Real) -> Real:
+    """Return the covariance of two coordinates, from their entries of the scale matrix.
+
+    Without second moments their product diverges both ways, unless one is a multiple of the other.
+    """
+    tied = abs(entry) >= (1.0 - 4.0 * by_precision(entry, EPSILON)) * sqrt(first) * sqrt(second)
+    divergent = select((df > 1.0) & tied, copysign(INF, entry), NAN)
+    value = select(df > 2.0, entry * (1.0 + 2.0 / (df - 2.0)), divergent)
+    return select((first == 0.0) | (second == 0.0), 0.0, value)
+
+
+@kernel(simd=True)
+def conditional_factor(df: Real, rank: Real, length: Real) -> Real:
+    """Return the factor on a conditional's deviations, from the given values' whitened length."""
+    return select(df == INF, 1.0, hypot(length, sqrt(df)) / sqrt(df + rank))

@@ -3,9 +3,15 @@
 import numba
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+
+import nbdist
+from nbdist._core.compiled.types import type_of
+from nbdist.kernels.linalg import dense
 
 cuda = pytest.importorskip("numba_cuda") and pytest.importorskip("numba.cuda")
 
+from tests.cuda.checks import STRUCTURES  # noqa: E402
 from tests.ptx import compile_ptx, float64_instructions, spilled_bytes  # noqa: E402
 
 
@@ -45,3 +51,20 @@ def test_members_assemble(row, x, dtype, tmp_path):
     ptx = compile_ptx(kernel, row.batch().astype(dtype), x, x, np.empty(1, dtype))
     assert spilled_bytes(ptx, tmp_path) == 0
     assert bool(float64_instructions(ptx)) == (dtype is np.float64), float64_instructions(ptx)[:9]
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_covariance_structures_assemble(structure, tmp_path):
+    batch, x = STRUCTURES[structure]().astype(np.float32), np.empty((1, 1), np.float32)
+    ptx = compile_ptx(multivariate_kernel, batch, x, x, x[0])
+    assert spilled_bytes(ptx, tmp_path) == 0
+    assert not float64_instructions(ptx)
+
+
+def test_a_gpu_gets_all_that_it_reads():
+    cov = STRUCTURES["multiples of a large one"]()[0].parameters["scale"]
+    (packed,) = type_of(cov).flatten_for_gpu(cov)
+    assert_allclose(dense.unpack(packed).whitener, np.linalg.inv(cov.cholesky).ravel(), atol=1e-14)
+    wide = nbdist.Covariance.from_low_rank(np.ones((3, 129)), 1.0)
+    with pytest.raises(ValueError, match="at most 128 factors"):
+        type_of(wide).flatten_for_gpu(wide)

@@ -132,3 +132,20 @@ def examples(particles, chains, steps, threads):
     target, states = metropolis_cuda.TARGET, metropolis_cuda.sample(chains, steps, threads)
     assert np.all(abs(states.mean(0) - target.mean) < 4 * target.std / chains**0.5)
     assert_allclose(states.std(0), target.std, rtol=4 / chains**0.5)
+
+
+def _conditionals(cov):
+    return nbdist.MultivariateT(5.0, np.zeros(cov.dimension), cov).conditional(0, np.c_[:64] / 32)
+
+
+_FACTOR = np.sin(np.arange(1.0, 52)[:, None] * np.arange(1, 6))
+STRUCTURES = {
+    "low rank": lambda: nbdist.MultivariateNormal(
+        np.zeros((64, 9)), nbdist.Covariance.from_low_rank(_FACTOR[:9], 0.5)
+    ),
+    "multiples of low rank": lambda: _conditionals(nbdist.Covariance.from_low_rank(_FACTOR, 0.5)),
+    "multiples of a large one": lambda: _conditionals(
+        nbdist.Covariance(_FACTOR @ _FACTOR.T + np.eye(51))
+    ),
+}
+"""Batches of 64, for covariances that are not held as a small dense matrix."""

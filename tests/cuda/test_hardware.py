@@ -70,6 +70,26 @@ def test_members_in_a_users_kernel(row, dtype):
     checks.agree(out.copy_to_host(), dist.logpdf(x.copy_to_host()))
 
 
+@pytest.mark.parametrize("structure", checks.STRUCTURES)
+@each_precision
+def test_covariance_structures(structure, dtype):
+    @cuda.jit
+    def own(batch, x, out):
+        i = cuda.grid(1)
+        batch[i].draw(7, i, x[i])
+        out[i] = batch[i].logpdf(x[i]) + batch[i].rank
+
+    batch = checks.STRUCTURES[structure]().astype(dtype)
+    x, out = cuda.device_array((64, *batch.event_shape), dtype), cuda.device_array(64, dtype)
+    own[2, 32](nbdist.cuda.to_device(batch), x, out)
+    points = x.copy_to_host()
+    checks.agree(points, np.array([batch[i].draw(7, i) for i in range(64)]))
+    checks.agree(out.copy_to_host(), dtype(batch.logpdf(points) + batch.rank))
+    for dist in batch, batch[0]:
+        checks.agree(dist.logpdf(x).copy_to_host(), dist.logpdf(points))
+        checks.agree(dist.grad_logpdf(x).copy_to_host(), dist.grad_logpdf(points))
+
+
 @pytest.mark.parametrize("make", checks.DECLARED.values(), ids=checks.DECLARED)
 def test_a_users_family(make):
     checks.declared(*make(), *copiers("numba"))

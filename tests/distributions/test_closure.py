@@ -151,7 +151,6 @@ def test_a_t_with_infinite_df_conditions_as_the_normal():
         ("affine", (np.eye(3),), r"A has shape \(3, 3\)"),
         ("affine", (ROOT, [1, 2]), r"b has shape \(2,\)"),
         ("affine", (ROOT, np.inf), "b must be finite"),
-        ("affine", (0 * ROOT,), "single point"),
     ],
 )
 def test_bad_input(cls, method, args, message):
@@ -220,8 +219,8 @@ def test_units_and_rounding_change_no_rank(seed, cls, dtype):
         values[1, moved] += 0.1 * units[moved]
         with pytest.raises(ValueError, match="values at index 1 are off the support"):
             dist.conditional(range(4), values)
-    with pytest.raises(ValueError, match="single point"):
-        dist.conditional([0, 1, 4, 5], x[0, [0, 1, 4, 5]])
+    point = dist.conditional([0, 1, 4, 5], x[0, [0, 1, 4, 5]])
+    assert (point.rank, point.logpdf(x[0, [2, 3, 6]])) == (0, 0)
 
 
 def test_a_zero_variance_on_the_diagonal():
@@ -231,8 +230,7 @@ def test_a_zero_variance_on_the_diagonal():
     assert_allclose(conditional.scale, np.diag([0, 3]), rtol=1e-15)
     with pytest.raises(ValueError, match="off the support"):
         dist.conditional([0], [0.31])
-    with pytest.raises(ValueError, match="single point"):
-        dist.marginal([0, 2])
+    assert dist.marginal([0, 2]).rank == dist.affine(0 * ROOT).rank == 0
 
 
 def test_a_batch_of_mixed_ranks_and_the_singular_mode():

@@ -237,5 +237,9 @@ def test_cuda_simulator():
 
 @pytest.mark.slow
 def test_the_suite_with_bounds_checked():
-    suites = "tests/contract/test_python.py", "tests/distributions", "tests/test_covariance.py"
+    suites = (
+        "tests/contract/test_python.py",
+        "tests/distributions",
+        "tests.covariances.test_forms.py",
+    )
     run("-m", "pytest", "-qx", *suites, "tests/test_linalg.py", NUMBA_BOUNDSCHECK=1)

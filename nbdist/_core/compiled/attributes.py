@@ -9,13 +9,13 @@ from numba import typeof
 from numba.core import cgutils, errors, imputils, types
 from numba.core.typing.templates import AttributeTemplate, infer_getattr, signature
 
-from nbdist._core import declaration, packing
+from nbdist._core import declaration, packing, structures
 from nbdist._core.compiled import covariance, gradients, methods, sampling
 from nbdist._core.compiled.constructors import ClassType
 from nbdist._core.compiled.types import CovarianceType, DistributionType, DomainType, StateType
 from nbdist._core.covariance import Covariance
 from nbdist._core.domains import Domain
-from nbdist._core.kinds import OUT_OF_RANGE, UNKNOWN, Kind
+from nbdist._core.kinds import OUT_OF_RANGE, UNKNOWN
 from nbdist._core.members import Member, Table
 from nbdist._jit import Real, kernel, like
 from nbdist._jit.calls import Call, Typer, bound_method, expose_operator, lent, on_cuda
@@ -41,12 +41,9 @@ def _form(owner: type, name: str) -> inspect.Signature:
     return form.replace(parameters=kept)
 
 
-def _without_density(kind: Kind, prefix: str = "") -> list[str]:
-    """Return the matrices that are allowed to be singular, and then leave no density."""
-    own = [prefix + name for name in kind.forms if kind.singular == "moments"]
-    return own + [
-        k for name, part in kind.parts.items() for k in _without_density(part, f"{prefix}{name}__")
-    ]
+def _require_one(ty: DistributionType, use: str) -> None:
+    if ty.batch_ndim:
+        raise errors.TypingError(f"pick one member of the batch first: write dist[i].{use}")
 
 
 def _type_check(context: Any, ty: DistributionType) -> Call:
@@ -60,10 +57,17 @@ def _type_check(context: Any, ty: DistributionType) -> Call:
         with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, fault)):
             for number, cause in list(enumerate(ty.kind.faults.values()))[1:]:
                 fail(builder.icmp_signed("==", fault, fault.type(number)), cause)
-        for name in _without_density(ty.kind):
-            lacks = call(packed.any_singular, context, ty.members[name])
-            cause = f"the densities need full rank: {name.replace('__', '.')} is singular"
-            fail(lacks.emit(context, builder, ty.get(builder, value, name)), cause)
+        for name, (_, singular) in ty.kind.matrices.items():
+            worst = call(packed.worst_support, context, ty.members[name])
+            support, shown = (
+                worst.emit(context, builder, ty.get(builder, value, name)),
+                name.replace("__", "."),
+            )
+            causes = {k: f"{shown} {cause}" for k, cause in packing.NO_DENSITY.items()}
+            if singular == "moments":
+                causes[packed.SUBSPACE] = f"the densities need full rank: {shown} is singular"
+            for number, cause in causes.items() if singular != "raise" else ():
+                fail(builder.icmp_signed("==", support, support.type(number)), cause)
 
     return Call(types.none, emit)
 
@@ -73,6 +77,9 @@ def _method(ty: DistributionType, name: str) -> types.BoundFunction | None:
     family, kernel_name = ty.family, _ALIASES.get(name, name)
     if name == "check":
         return bound_method(ty, _type_check, _form(family, name))
+    if name in family._compiled:
+        _require_one(ty, f"{name}(...)")
+        return bound_method(ty, family._compiled[name], _form(family, name))
     special: dict[str, tuple[str, Typer]] = {
         "loglik": ("loglik", methods.loglik),
         "loglik_and_grad": ("score", gradients.loglik_and_grad),
@@ -88,8 +95,7 @@ def _method(ty: DistributionType, name: str) -> types.BoundFunction | None:
         if needed in declaration.OPTIONAL_METHODS:
             raise errors.TypingError(f"{family.__name__} has no {needed} kernel")
         return None
-    if ty.batch_ndim:
-        raise errors.TypingError(f"pick one member of the batch first: write dist[i].{name}(...)")
+    _require_one(ty, f"{name}(...)")
     return bound_method(ty, typer, _form(family, name))
 
 
@@ -146,8 +152,10 @@ def _attribute(context: Any, ty: Any, name: str) -> Call | None:
         return inner and _reading(ty, inner, "packed")
     kind = ty.kind
     if name in kind.forms:
-        inner = covariance.attribute(context, ty.members[name], kind.forms[name], "matrix")
-        return inner and _reading(ty, inner, name)
+        return covariance.matrix_of(context, ty, name)
+    if name in ty.family._compiled and not callable(getattr(ty.family, name)):
+        _require_one(ty, name)
+        return ty.family._compiled[name](context, ty)
     if name in kind.parts:
         return _part(ty, name)
     if kind.details.get(name) is not None:
@@ -220,17 +228,25 @@ def _read(context: Any, builder: Any, ty: StateType, value: Any, name: str) -> A
     return found.emit(context, builder, value)
 
 
-def _covariance_from(form: packing.Form, context: Any, cls: ClassType, given: Any) -> Call:
-    inner = covariance.construct(form, context, given)
-    return Call(inner.returns, lambda c, builder, _, value: inner.emit(c, builder, value))
+def _covariance_from(construct: Typer, context: Any, cls: ClassType, *given: Any) -> Call:
+    inner = construct(context, *given)
+    assert inner is not None
+    return Call(inner.returns, lambda c, builder, _, *values: inner.emit(c, builder, *values))
 
 
 @functools.cache
 def _class_method(ty: ClassType, name: str) -> types.BoundFunction | None:
     function: Any = getattr(getattr(ty.owner, name, None), "__func__", None)
-    forms = {form.method: form for form in (packing.CHOLESKY, packing.PRECISION, packing.DIAGONAL)}
+    forms = {
+        form.method: form
+        for form in (structures.CHOLESKY, structures.PRECISION, structures.DIAGONAL)
+    }
     if ty.owner is Covariance and name in forms:
-        typer = functools.partial(_covariance_from, forms[name])
+        typer = functools.partial(
+            _covariance_from, functools.partial(covariance.construct, forms[name])
+        )
+    elif ty.owner is Covariance and name == structures.LOW_RANK.method:
+        typer = functools.partial(_covariance_from, covariance.construct_low_rank)
     elif hasattr(function, "twin"):
         typer = functools.partial(forward, function.twin)
     else:

@@ -16,16 +16,17 @@ from nbdist._core.compiled.types import CovarianceType, DistributionType
 from nbdist._core.covariance import Covariance
 from nbdist._core.domains import Domain
 from nbdist._core.kinds import kind_of
-from nbdist._core.members import Dimension, Function, MatrixParameter, Parameter, Part
-from nbdist._core.packing import MATRIX
+from nbdist._core.members import Dimension, Function, MatrixParameter, Parameter, Part, Singular
+from nbdist._core.structures import MATRIX
 from nbdist._core.wiring import Argument, wiring
 from nbdist._engine.elementwise import number_type
 from nbdist._jit import Array, Real, kernel, view
 from nbdist._jit.calls import Call, F, expose, lent, on_cuda, template
 from nbdist._jit.compiler import call
 from nbdist._jit.decorator import wrapping
+from nbdist._jit.primitives import uncounted
 from nbdist._jit.sources import EVERYTHING, are_ours, sources_of
-from nbdist.kernels.linalg import factoring, packed
+from nbdist.kernels.linalg import packed
 
 
 class ClassType(types.Function):
@@ -84,13 +85,6 @@ def _copy(array: Array, unit: Real) -> Array:
     else:
         for index in np.ndindex(array.shape):
             out[index] = array[index]
-    return out
-
-
-@kernel(allocates=True)
-def _projected(cov: Array) -> Array:
-    out = np.empty(len(cov), cov.dtype)
-    factoring.as_projected(cov, out)
     return out
 
 
@@ -157,11 +151,36 @@ def _construct(cls: Any, context: Any, *args: types.Type) -> Call:
     return Call(result, emit)
 
 
+def construct_like(context: Any, dist: DistributionType, changes: dict[str, types.Type]) -> Call:
+    """Return the call that builds a distribution from another, and new values for some members.
+
+    If the other is not valid, it keeps that fault.
+    """
+    kept = [name for name in dist.kind.members if name not in changes]
+    given = {
+        name: types.Omitted(dist.kind.singular) if isinstance(m, Singular) else dist.members[name]
+        for name, m in dist.kind.members.items()
+        if name in kept
+    } | changes
+    result = _result_type(dist.family, context, given)
+
+    def emit(context: Any, builder: Any, other: Any, *values: Any) -> Any:
+        found = {k: dist.get(builder, other, k) for k in kept if k in dist.members}
+        found.update(zip(changes, values, strict=True))
+        construction = _Construction(result, context, builder)
+        construction.state["fault"] = dist.get(builder, other, "fault")
+        return construction.emit({k: (ty, found.get(k)) for k, ty in given.items()})
+
+    return Call(result, emit)
+
+
 def _describe(name: str, member: Any, ty: types.Type) -> tuple[types.Type | None, Any]:
     """Check an argument's type, and return the precision that it asks for and its detail."""
     omitted = isinstance(ty, types.Omitted)
     if isinstance(member, MatrixParameter) and isinstance(ty, CovarianceType):
         covariance.require_array(name, ty.members["packed"], 1)
+        if cause := member.refusal(ty.form):
+            raise errors.TypingError(cause)
         return ty.real, ty.form
     if isinstance(member, MatrixParameter | Parameter) and member.axes:
         covariance.require_array(name, ty, len(member.axes))
@@ -310,6 +329,7 @@ class _Construction:
     def take_parameter(self, parameter: Parameter, ty: types.Type, value: Any) -> None:
         name, accepts = parameter.name, parameter.domain.accepts
         if parameter.axes:
+            value = uncounted(self.context, self.builder, ty, value)
             value, accepts = (
                 self.run(_copy, (ty, value), self.unit)[1],
                 _all_accepted(parameter.domain),
@@ -337,13 +357,15 @@ class _Construction:
 
     def take_matrix(self, name: str, ty: types.Type, value: Any) -> None:
         context, builder, wanted = self.context, self.builder, self.ty.members[name]
+        as_spark = self.kind.singular == "spark"
         if isinstance(ty, CovarianceType):
             value = self.own(ty.members["packed"], ty.get(builder, value, "packed"), wanted)
         else:
-            packer = covariance.packer(MATRIX, ty.dtype == types.float32, self.ty.real)
-            value = self.run(packer, (ty, value))[1]
-        if self.kind.singular == "spark":
-            plain, value = value, self.run(_projected, (wanted, value))[1]
+            packer = covariance.packer(MATRIX, ty.dtype == types.float32, self.ty.real, as_spark)
+            value = self.run(packer, (ty, uncounted(context, builder, ty, value)))[1]
+        if as_spark:
+            adapter = covariance.adapter(self.kind.forms[name], self.ty.real)
+            plain, value = value, self.run(adapter, (wanted, value))[1]
             context.nrt.decref(builder, wanted, plain)
         self.state[name] = value
         needs_inverse = types.boolean, cgutils.bool_t(self.kind.singular == "raise")

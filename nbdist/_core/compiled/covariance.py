@@ -8,52 +8,149 @@ from numba.core import errors, types
 
 from nbdist._core.compiled.types import CovarianceType, member
 from nbdist._core.covariance import Covariance
-from nbdist._core.packing import DIAGONAL, MATRIX, Form, unpacking
+from nbdist._core.packing import MEMORY, unpacking
+from nbdist._core.structures import LOW_RANK, MATRIX, Form
 from nbdist._engine.elementwise import number_type
-from nbdist._jit import Array, Real, Result, kernel, like
+from nbdist._jit import Array, Real, Result, kernel, like, view, zero
 from nbdist._jit.calls import Call, lent, on_cuda, primitive
 from nbdist._jit.compiler import call, forward
 from nbdist._jit.decorator import wrapping
+from nbdist._jit.deferred import insist
 from nbdist._jit.overlap import clash, coincide, spans_meet
-from nbdist._jit.scratch import empty_for, fill_nan
-from nbdist.kernels.linalg import factoring, forms, packed
-from nbdist.kernels.linalg.packed import dimension, is_valid
-
-
-@kernel(inline=False, allocates=True)
-def _settle(given: Array, coarse: Real, needs: Real, out: Array) -> Real:
-    work = np.empty(factoring.settle_work(len(given)))
-    return factoring.settle(given, coarse, needs, out, work)
+from nbdist._jit.primitives import uncounted
+from nbdist._jit.scratch import empty_for, fill_nan, fresh
+from nbdist.kernels.linalg import forms, packed, spark
+from nbdist.kernels.linalg.packed import dimension, has_whitener, is_valid
 
 
 @functools.cache
-def packer(form: Form, coarse: bool, real: types.Type) -> Any:
-    """Return the kernel that packs a matrix in float64, and stores it as `real`."""
-    pack, square, narrow = form.pack, form.rank == 2, real == types.float32
-    flag, needs = (
-        np.float64(coarse),
-        np.float64(factoring.SUPPORT_AND_ROOT if form is MATRIX else factoring.INVERSE),
-    )
-    uncertain = form.pack in (factoring.pack_matrix, factoring.pack_precision)
+def sealer(form: Form, real: types.Type) -> Any:
+    """Return the kernel that records a float64 packed array's status, and stores it as `real`."""
+    sizes, narrow = form.structure.sizes, real == types.float32
 
-    @wrapping(pack, tag=(form, coarse, real), simd=False, allocates=True)
-    def factor(given: Array) -> Array:
-        d = len(given)
-        if d == 0 or given.shape[-1] != d:
-            raise ValueError("a covariance must be square, and not empty")
-        height = d if square else 1
-        out = np.empty(packed.length(d, height))
-        status = pack(given, flag, out)
-        if uncertain:  # noqa: SIM102 (Numba prunes this test, but not half of one)
-            if status == packed.SINGULAR:
-                status = _settle(given, flag, needs, out)
+    @wrapping(sizes, tag=real, allocates=True)
+    def seal(status: Real, d: int, k: int, out: Array) -> Array:
         if status != packed.OK:
-            packed.spoil(status, d, height, out)
+            packed.spoil(insist(status), d, k, d * sizes(d, k).columns, out)
         if narrow:
             return out.astype(np.float32)
         return out
 
+    return seal
+
+
+@functools.cache
+def packer(form: Form, coarse: bool, real: types.Type, as_spark: bool = False) -> Any:
+    """Return the kernel that packs a matrix in float64, and stores it as `real`."""
+    pack, settle = form.pack, spark.settle if as_spark else form.settle or form.pack
+    sizes, seal, flag = form.structure.sizes, sealer(form, real), np.float64(coarse)
+    square, has_factors, uncertain = form.is_dense, form is LOW_RANK, bool(form.settle)
+    narrow = real == types.float32
+
+    @wrapping(pack, settle, seal, tag=(form, coarse), simd=False, allocates=True)
+    def factor(given: Array) -> Array:
+        d, k = len(given), (given.shape[-1] - 1) * has_factors
+        if d == 0 or (square and given.shape[-1] != d):
+            raise ValueError("a covariance must be square, and not empty")
+        out = fresh(sizes(d, k).packed)
+        status = pack(given, flag, out)
+        if uncertain:  # noqa: SIM102 (Numba prunes this test, but not half of one)
+            if status == packed.SINGULAR:
+                status = settle(given, flag, out)
+        if narrow:
+            return seal(status, d, k, out)
+        if status != packed.OK:  # passing `out` on would cost the usual case a reference count
+            seal(status, d, k, view(out, 0, out.shape))
+        return out
+
     return factor
+
+
+@functools.cache
+def adapter(form: Form, real: types.Type) -> Any:
+    """Return the kernel that copies a packed covariance under Spark's rule, as `real`."""
+    adapt, factors, seal = form.structure.adapt, form.structure.factors, sealer(form, real)
+
+    @wrapping(adapt, factors, seal, allocates=True)
+    def adapted(cov: Array) -> Array:
+        out = cov.astype(np.float64)
+        status = adapt(out) if is_valid(out) else out[packed.STATUS]
+        return seal(status, dimension(cov), factors(cov), out)
+
+    return adapted
+
+
+@functools.cache
+def given_of(form: Form) -> Any:
+    """Return the kernel that views what a packed covariance was built from."""
+    sizes, factors, is_matrix = form.structure.sizes, form.structure.factors, form.rank == 2
+
+    @wrapping(sizes, factors)
+    def given(cov: Array) -> Array:
+        d = dimension(cov)
+        columns = sizes(d, factors(cov)).columns
+        if is_matrix:
+            return Result(view(cov, len(cov) - d * columns, (d, columns)))
+        return Result(view(cov, len(cov) - d, (d,)))
+
+    return given
+
+
+@functools.cache
+def holder(form: Form) -> Any:
+    """Return the function that makes a `Covariance` of a packed array."""
+
+    def typer(context: Any, array: types.Array) -> Call:
+        ty = CovarianceType(array.dtype, form)
+        return lent(Call(ty, lambda c, builder, value: c.make_tuple(builder, ty.state, [value])))
+
+    @primitive(typer)
+    def hold(cov: Array) -> Covariance:
+        return Covariance.from_packed(cov, form)
+
+    return hold
+
+
+@functools.cache
+def _multiplier(form: Form) -> Any:
+    structure = form.structure
+    rescale, factors, sizes = structure.rescale, structure.factors, structure.sizes
+    seal = sealer(form, types.float64)
+
+    @wrapping(rescale, seal, allocates=True)
+    def multiplied(cov: Array, factor: Real) -> Array:
+        d, k = dimension(cov), factors(cov)
+        out = fresh(sizes(d, k).packed)
+        status = rescale(cov.astype(np.float64), factor, out)
+        return seal(status, d, k, out).astype(cov.dtype)
+
+    return multiplied
+
+
+def type_whole(context: Any, dist: Any, name: str) -> Call:
+    """Return the call that gives a distribution's packed matrix, times its factor if it has one."""
+    form = dist.kind.forms[name]
+    if not form.base:
+        return dist.lend(name)
+    if dist.batch_ndim or on_cuda(context):
+        raise errors.TypingError(f"read {name} on the CPU, from one member of the batch")
+    fields = form.fields(name)
+    inner = call(_multiplier(form.base), context, *map(dist.members.get, fields))
+    return Call(
+        inner.returns,
+        lambda c, b, value: inner.emit(c, b, *[dist.get(b, value, k) for k in fields]),
+    )
+
+
+@functools.cache
+def whole(name: str) -> Any:
+    """Return `type_whole` as a function of a distribution, for kernels."""
+
+    @primitive(lambda context, dist: type_whole(context, dist, name))
+    def read(dist: Any) -> Array:
+        return dist._values[name].packed
+
+    return read
 
 
 def require_array(name: str, ty: types.Type, ndim: int) -> None:
@@ -74,9 +171,50 @@ def construct(form: Form, context: Any, given: types.Type) -> Call:
     inner = call(packer(form, given.dtype == types.float32, ty.real), context, given)
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
+        value = uncounted(context, builder, given, value)
         return context.make_tuple(builder, ty.state, [inner.emit(context, builder, value)])
 
     return Call(ty, emit)
+
+
+@kernel(allocates=True)
+def _from_low_rank(factor: Array, diagonal: Array | Real) -> Array:
+    d, k = factor.shape
+    variances = np.asarray(diagonal).ravel()
+    if k == 0 or len(variances) != (d if np.asarray(diagonal).ndim else 1):
+        raise ValueError("factor has no columns, or diagonal does not fit it")
+    given = np.empty((d, k + 1), type(like(zero(factor, diagonal), 1.0)))
+    for i in range(d):
+        for j in range(k):
+            given[i, j] = factor[i, j]
+        given[i, k] = variances[i % len(variances)]
+    return given
+
+
+def construct_low_rank(context: Any, factor: types.Type, diagonal: types.Type) -> Call:
+    """Return the call to `from_low_rank`."""
+    require_array("factor", factor, 2)
+    if not number_type(diagonal):
+        require_array("diagonal", diagonal, 1)
+    return chain(
+        forward(_from_low_rank, context, factor, diagonal),
+        context,
+        functools.partial(construct, LOW_RANK),
+    )
+
+
+def chain(first: Call, context: Any, typer: Any) -> Call:
+    """Return the call that passes the result of `first` to the call that `typer` gives for it."""
+    second = typer(context, first.returns)
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        between = first.emit(context, builder, *values)
+        result = second.emit(context, builder, between)
+        if context.enable_nrt:
+            context.nrt.decref(builder, first.returns, between)
+        return result
+
+    return Call(second.returns, emit)
 
 
 def _type_as_covariance(context: Any, given: Any) -> Call:
@@ -103,27 +241,25 @@ def unpacked(cov: Covariance) -> Any:
 
 
 @functools.cache
-def _matrix_member(write: Any) -> Any:
-    needs_work = bool(write.work)
-
-    @wrapping(write, allocates=True)
+def _matrix_member(write: Any, inverts: bool) -> Any:
+    @wrapping(write, tag=MEMORY, allocates=True)
     def read(cov: Array) -> Array:
         d = dimension(cov)
+        if 16 * d * d > MEMORY:
+            raise MemoryError("the dense matrix is too large for this machine's memory")
         out = np.empty((d, d), cov.dtype)
-        if needs_work:
-            write(cov, out, np.empty(d, cov.dtype))
-        else:
+        if has_whitener(cov) if inverts else is_valid(cov):
             write(cov, out)
-        if not is_valid(cov):
+        else:
             fill_nan(out)
         return out
 
     return read
 
 
-def _stored_matrix(context: Any, array_type: types.Array) -> Call:
+def _stored_matrix(context: Any, array_type: types.Array, form: Form) -> Call:
     """Return the call that views the matrix as it was given, and keeps its owner alive."""
-    views = call(_given, context, array_type)
+    views = call(given_of(form), context, array_type.copy(readonly=True))
     ty = views.returns
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
@@ -137,28 +273,31 @@ def _stored_matrix(context: Any, array_type: types.Array) -> Call:
     return Call(ty, emit)
 
 
-@kernel
-def _given(cov: Array) -> Array:
-    return Result(packed.matrices(cov, dimension(cov), dimension(cov))[2])
-
-
 def attribute(context: Any, array_type: types.Array, form: Form, name: str) -> Call | None:
     """Return the call that reads an attribute from a packed covariance."""
     numbers = {"rank": packed.rank, "logdet": packed.logdet, "valid": is_valid}
-    matrices = {"matrix": forms.matrix, "cholesky": forms.lower_root, "precision": forms.precision}
-    if name not in numbers | matrices:
+    if name not in (*numbers, "matrix", "cholesky", "precision"):
         return None
     if array_type.ndim > 1:
         raise errors.TypingError(f"pick one member of the batch before reading {name}")
     if name in numbers:
         return call(numbers[name], context, array_type)
-    if name == form.method.removeprefix("from_") and form is not DIAGONAL:
-        return _stored_matrix(context, array_type)
+    if name == form.method.removeprefix("from_"):
+        return _stored_matrix(context, array_type, form)
     if on_cuda(context):
         raise errors.TypingError(f"a CUDA kernel cannot form the {name}: pass it as an array")
     # prange hoists an attribute out of its loop, so a writable one would be shared.
-    formed = call(_matrix_member(unpacking(form.unpack, matrices[name])), context, array_type)
+    write = unpacking(form.unpack, getattr(form.structure, name))
+    formed = call(_matrix_member(write, name == "precision"), context, array_type)
     return formed._replace(returns=formed.returns.copy(readonly=True))
+
+
+def matrix_of(context: Any, dist: Any, name: str) -> Call:
+    """Return the call that reads a distribution's matrix."""
+    form = dist.kind.forms[name].plain
+    return chain(
+        type_whole(context, dist, name), context, lambda c, ty: attribute(c, ty, form, "matrix")
+    )
 
 
 @functools.cache
@@ -170,9 +309,13 @@ def _transform(function: Any) -> Any:
         cov = member(self, "packed")
         d, unit = dimension(cov), like(cov, 1.0) * like(x, 1.0)
         result = empty_for(out, (d,), unit)
-        if len(x) != d or len(result) != d or not is_valid(cov):
+        if (
+            len(x) != d
+            or len(result) != d
+            or not (has_whitener(cov) if needs_work else is_valid(cov))
+        ):
             fill_nan(result)
-        elif needs_work:  # it copies x to the scratch first, so `out` may overlap x
+        elif needs_work:  # it inverts, and copies x to the scratch first, so `out` may overlap x
             scratch = empty_for(work, (d,), unit)
             if len(scratch) < d or clash(work, result) or clash(work, x):
                 fill_nan(result)

@@ -8,15 +8,17 @@ from numba.core import errors, types
 
 from nbdist._core import packing
 from nbdist._core.binding import Binding
-from nbdist._core.compiled.methods import batch_axes, bound_for, over_batch
+from nbdist._core.compiled import covariance
+from nbdist._core.compiled.methods import batch_axes, bound_for, lacks_density, over_batch
 from nbdist._core.compiled.types import DistributionType, member
+from nbdist._core.structures import LOW_RANK, Form, LowRankGradient
 from nbdist._engine.elementwise import number_type
 from nbdist._engine.formula import Role
 from nbdist._jit import Array, kernel, strong
 from nbdist._jit.calls import Call, primitive
 from nbdist._jit.compiler import call, forward, is_none
 from nbdist._jit.decorator import named, wrapping
-from nbdist._jit.scratch import fill_nan, type_cell
+from nbdist._jit.scratch import fill_nan, fresh, type_cell
 from nbdist.kernels.linalg import packed
 from nbdist.kernels.special.elementary import INF, NAN
 
@@ -54,22 +56,26 @@ def _array_steps(name: str, place: int) -> tuple[Any, Any]:
     return start, finish
 
 
-def _matrix_steps(name: str, place: int, form: packing.Form) -> tuple[Any, Any]:
-    gradient, square = packing.unpacking(form.unpack, form.gradient), form.rank == 2
+def _matrix_steps(name: str, place: int, form: Form) -> tuple[Any, Any]:
+    gradient, read = packing.unpacking(form.unpack, form.gradient), covariance.whole(name)
+    sizes, factors = form.structure.sizes, form.structure.factors
+    given, in_parts = covariance.given_of(form), form is LOW_RANK
 
     def start(dist: Any) -> Array:
-        d = packed.dimension(member(dist, name))
-        return np.zeros(d * d if square else d)
+        cov = member(dist, name)
+        sums = fresh(sizes(packed.dimension(cov), factors(cov)).tangent)
+        sums.fill(strong(0.0))
+        return sums
 
-    def finish(dist: Any, sums: Any, finite: bool) -> Array:
-        d = packed.dimension(member(dist, name))
-        if square:
-            out: Array = np.empty((d, d))
+    def finish(dist: Any, sums: Any, finite: bool) -> Any:
+        cov = read(dist)
+        out = fresh(given(cov).shape)
+        if finite:
+            gradient(cov, sums[place], out, np.empty(len(out)))
         else:
-            out = np.empty(d)
-        gradient(member(dist, name), sums[place], out, np.empty(d))
-        if not finite:
             fill_nan(out)
+        if in_parts:
+            return LowRankGradient(out[:, :-1].copy(), out[:, -1].copy())
         return out
 
     return start, finish
@@ -107,7 +113,7 @@ def _score(ty: DistributionType, bound: Binding, ndim: int) -> Any:
         place = places.index(name)
         if name in arrays:
             start, finish = (
-                _matrix_steps(name, place, kind.forms[name])
+                _matrix_steps(name, place, kind.forms[name].plain)
                 if name in kind.forms
                 else _array_steps(name, place)
             )
@@ -140,7 +146,7 @@ def _score(ty: DistributionType, bound: Binding, ndim: int) -> Any:
         else:
             leads = (x, _as_weights(weights, x.shape[:ndim]))
         sums = start_all(dist) + cells()
-        if fits and not member(dist, "fault"):
+        if fits and not lacks_density(dist):
             over(dist, leads, *sums)
         else:
             sums[value_at][()] = -INF if fits else NAN

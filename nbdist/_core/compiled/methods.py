@@ -10,13 +10,15 @@ from nbdist._core.binding import LOG_DENSITIES, Binding, bind
 from nbdist._core.compiled.types import DistributionType, member
 from nbdist._engine.elementwise import number_type
 from nbdist._engine.formula import Role
+from nbdist._engine.plan import fits_lanes
 from nbdist._engine.sweep import sweep
 from nbdist._jit import Array, Real, Result, kernel, like, strong
 from nbdist._jit.calls import Call, cached, lent, on_cuda, primitive
-from nbdist._jit.compiler import forward, is_none
+from nbdist._jit.compiler import call, forward, is_none
 from nbdist._jit.decorator import wrapping
 from nbdist._jit.overlap import clash, coincide, spans_meet
 from nbdist._jit.scratch import cell, empty_for, fill_nan
+from nbdist.kernels.linalg import packed
 from nbdist.kernels.special.elementary import EPSILON, INF, NAN
 
 _BLOCK = 4096
@@ -37,6 +39,27 @@ def _type_unit(context: Any, dist: DistributionType, x: types.Type) -> Call:
 def unit_for(dist: Any, x: Any) -> Real:
     """Return 1 in the precision in which `dist` scores `x`."""
     return np.result_type(dist.dtype, *[] if x is None else [x]).type(1)
+
+
+def _type_lacks_density(context: Any, dist: DistributionType) -> Call:
+    names = [name for name, (_, singular) in dist.kind.matrices.items() if singular == "subspace"]
+    supports = {name: call(packed.worst_support, context, dist.members[name]) for name in names}
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        lacks = cgutils.is_not_null(builder, dist.get(builder, value, "fault"))
+        for name, worst in supports.items():
+            support = worst.emit(context, builder, dist.get(builder, value, name))
+            fading = builder.icmp_signed(">=", support, support.type(packed.FADING))
+            lacks = builder.or_(lacks, fading)
+        return lacks
+
+    return Call(types.boolean, emit)
+
+
+@primitive(_type_lacks_density)
+def lacks_density(dist: Any) -> bool:
+    """Tell whether a distribution is not valid, or has only draws."""
+    raise NotImplementedError
 
 
 def bound_for(
@@ -92,7 +115,7 @@ def _at_point(bound: Binding, impossible: bool) -> Any:
         if not scalar:  # noqa: SIM102 (Numba prunes this test, but not half of one)
             if x.shape != member(dist, "event_shape"):
                 return like(unit, NAN)
-        if member(dist, "fault"):
+        if lacks_density(dist):
             return like(unit, -INF if impossible else NAN)
         if scalar:
             return like(unit, function(like(unit, x), *fields(dist, unit)))
@@ -116,7 +139,9 @@ def into(bound: Binding) -> Any:
     def write(dist: Any, lead: Any, unit: Real, out: Array, work: Array) -> None:
         fits = out.shape == member(dist, "event_shape") and not member(dist, "fault")
         if checks_point:
-            fits = fits and lead.shape == out.shape and not clash(out, lead)
+            fits = (
+                fits and lead.shape == out.shape and not (lacks_density(dist) or clash(out, lead))
+            )
         if units:
             scratch = empty_for(work, (units * out.size,), unit)
             if checks_point:
@@ -147,7 +172,7 @@ def _vector_at_point(bound: Binding) -> Any:
 
 
 @cached
-def sweeper(bound: Binding) -> Any:
+def sweeper(bound: Binding, lone: bool = False) -> Any:
     """Return ``run(dist, leads, count, *outs)``, the engine's loop over one batch axis."""
     slots = bound.formula.slots
 
@@ -157,16 +182,21 @@ def sweeper(bound: Binding) -> Any:
         simd = bound.formula.function.simd and (
             drawing or getattr(leads[0], "dtype", None) == real == dist.real
         )
-        simd = simd and not any(slot.is_output and slot.rank > 2 for slot in slots)
+        simd = simd and not lone and not any(slot.is_output and slot.rank > 2 for slot in slots)
         fields, size = _cast_fields(dist, bound, real), forward(event_size, context, dist)
         remaining, tail = iter(range(len(outs))), slots[len(leads) + len(bound.fields) :]
         picks = [next(remaining) if slot.is_output else None for slot in tail]
         tys = [*leads, *fields.returns, *[types.intp if k is None else outs[k] for k in picks]]
         varies = [i == 0 or slot.role is Role.WRITE for i, slot in enumerate(slots)]
         loop = sweep(bound.formula, real, simd, varies, context, tys)
+        # Large matrices go one at a time, so that BLAS can take them.
+        if ranked := simd and dist.rank == 2:
+            alone = sweep(bound.formula, real, False, varies, context, tys)
+            fits = call(fits_lanes, context, *[types.intp] * 3)
 
         def emit(context: Any, builder: Any, dist: Any, given: Any, count: Any, *outs: Any) -> None:
-            work = builder.mul(size.emit(context, builder, dist), count.type(bound.work))
+            numbers = size.emit(context, builder, dist)
+            work = builder.mul(numbers, count.type(bound.work))
             values = [
                 *cgutils.unpack_tuple(builder, given, len(leads)),
                 *cgutils.unpack_tuple(
@@ -176,7 +206,14 @@ def sweeper(bound: Binding) -> Any:
             ]
             pool, worker, workers, outer, block = map(count.type, (0, 0, 1, 1, _BLOCK))
             operands = cgutils.make_anonymous_struct(builder, values)
-            loop.emit(context, builder, pool, worker, workers, outer, count, block, operands)
+            job = context, builder, pool, worker, workers, outer, count, block, operands
+            if not ranked:
+                return loop.emit(*job)
+            in_lanes = fits.emit(context, builder, numbers, count.type(2), count)
+            with builder.if_else(in_lanes) as branches:
+                for branch, each in zip(branches, (loop, alone), strict=True):
+                    with branch:
+                        each.emit(*job)
 
         return Call(types.none, emit)
 
@@ -190,7 +227,7 @@ def sweeper(bound: Binding) -> Any:
 @cached
 def over_batch(bound: Binding, ndim: int) -> Any:
     """Return ``kernel(dist, leads, *outs)``, for points and weights with `ndim` batch axes."""
-    run, slots = sweeper(bound), bound.formula.slots
+    run, slots = sweeper(bound, ndim == 0), bound.formula.slots
     inner = over_batch(bound, ndim - 1) if ndim > 1 else run
     nested, lone = ndim > 1, ndim == 0
     summed, weighted = slots[-1].role is Role.ADD, slots[1].role is Role.WEIGHT
@@ -223,7 +260,7 @@ def _on_array(bound: Binding, impossible: bool, ndim: int) -> Any:
         result = empty_for(out, x.shape[:kept], unit_for(dist, x))
         if x.shape[ndim:] != member(dist, "event_shape") or result.shape != x.shape[:kept]:
             raise ValueError("the shape of x or out does not fit the distribution")
-        if member(dist, "fault"):
+        if lacks_density(dist):
             result.fill(-INF if impossible else NAN)
         elif out is None:
             over(dist, (x,), result)
@@ -246,7 +283,7 @@ def _loglik(bound: Binding, ndim: int) -> Any:
             return np.float64(at_point(dist, x, None, None))
         if x.shape[ndim:] != member(dist, "event_shape"):
             raise ValueError("the shape of x does not fit the distribution")
-        if member(dist, "fault"):
+        if lacks_density(dist):
             return strong(-INF)
         total = cell()
         over(dist, (x,), total)

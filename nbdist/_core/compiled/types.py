@@ -11,13 +11,14 @@ from numba.core.pythonapi import NativeValue, box, unbox
 from numba.core.typing.typeof import typeof_impl
 from numba.np.numpy_support import as_dtype
 
+from nbdist._core import packing
 from nbdist._core.covariance import Covariance
 from nbdist._core.domains import Domain
 from nbdist._core.family import Family
 from nbdist._core.kinds import UNKNOWN, Kind
-from nbdist._core.packing import Form
+from nbdist._core.structures import Form
 from nbdist._engine import arrays
-from nbdist._jit.calls import Call, cached, expose, lent
+from nbdist._jit.calls import Call, cached, expose, lent, on_cuda
 from nbdist._jit.sources import are_ours, sources_of, version
 from nbdist._jit.stamp import reduce_type, stamp
 from nbdist._jit.structs import TupleModel
@@ -77,6 +78,18 @@ class StateType(types.Type):
             vars(obj)["_state"] = self.state_of(obj)
         return vars(obj)["_state"]
 
+    def flatten_for_gpu(self, obj: Any) -> tuple[Any, ...]:
+        """Return it with all that a GPU reads of each matrix."""
+        state = dict(zip(self.members, self.flatten(obj), strict=True))
+        for name, form in self.forms().items():
+            whole = packing.for_gpu(arrays.clean(state[name], arrays.F64), form)
+            state[name] = _freeze(whole, self.members[name])
+        return tuple(state.values())
+
+    def forms(self) -> dict[str, Form]:
+        """Return the form of each member that is a packed matrix."""
+        return {}
+
     def state_of(self, obj: Any) -> tuple[Any, ...]:
         """Work out what `flatten` keeps."""
         raise NotImplementedError
@@ -93,6 +106,9 @@ class CovarianceType(StateType):
         self.details = self.real, self.form, self.batch_ndim = real, form, batch_ndim
         name = f"Covariance[{real}, {form}, {batch_ndim}d]"
         super().__init__(name, {"packed": frozen(real, batch_ndim + 1)})
+
+    def forms(self) -> dict[str, Form]:
+        return {"packed": self.form}
 
     def state_of(self, obj: Covariance) -> tuple[Any, ...]:
         return (_freeze(obj.packed, self.members["packed"]),)
@@ -158,6 +174,9 @@ class DistributionType(StateType):
         names = "kind", "real", "batch_ndim", "origin"
         return _distribution_type(*(dict(zip(names, self.details, strict=True)) | changes).values())
 
+    def forms(self) -> dict[str, Form]:
+        return {name: form for name, (form, _) in self.kind.matrices.items()}
+
     def state_of(self, obj: Family) -> tuple[Any, ...]:
         def value(dist: Family, name: str, batch_shape: tuple[int, ...]) -> Any:
             head, _, rest = name.partition("__")
@@ -183,7 +202,11 @@ class DistributionType(StateType):
                 if name in kind.parts:
                     values[name] = build(kind.parts[name], f"{prefix}{name}__")
                 elif name in kind.forms:
-                    values[name] = Covariance.from_packed(members[prefix + name], kind.forms[name])
+                    packed, *factor = map(
+                        members.__getitem__, kind.forms[name].fields(prefix + name)
+                    )
+                    matrix = Covariance.from_packed(packed, kind.forms[name].plain)
+                    values[name] = matrix.scaled(*factor) if factor else matrix
                 elif member.slot:
                     value = members[prefix + name]
                     values[name] = number(value) if isinstance(value, float) else value
@@ -249,7 +272,8 @@ def _box(ty: StateType, value: Any, c: Any) -> Any:
 @imputils.lower_constant(StateType)
 def _constant(context: Any, builder: Any, ty: StateType, obj: Any) -> Any:
     stamp(context, builder)
-    return context.get_constant_generic(builder, ty.state, ty.flatten(obj))
+    state = ty.flatten_for_gpu(obj) if on_cuda(context) else ty.flatten(obj)
+    return context.get_constant_generic(builder, ty.state, state)
 
 
 def member(owner: Any, name: str) -> Any:

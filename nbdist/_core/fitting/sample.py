@@ -4,9 +4,10 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from nbdist._core import packing
 from nbdist._core.covariance import Covariance
 from nbdist._core.domains import REAL
-from nbdist._core.packing import MATRIX
+from nbdist._core.structures import MATRIX
 from nbdist._engine import arrays
 from nbdist._engine.arrays import Floats
 from nbdist._engine.tables import rounded
@@ -15,6 +16,7 @@ Values: TypeAlias = dict[str, Any]
 
 NO_SPREAD = "x has no spread: all its rows are the same"
 STALLED = "the search did not converge, so the result is not a maximum"
+_WELL_POSED = 1e-6  # a matrix whose correlations have no smaller eigenvalue keeps ten digits
 
 
 class Found(NamedTuple):
@@ -36,6 +38,8 @@ class Sample(NamedTuple):
     """The size of each coordinate before any shift, which limits a location's resolution."""
     given_dtype: np.dtype[Any]
     """The narrowest type that the rows came in, which says how far they are rounded."""
+    epsilon: Any
+    """The relative spacing of each coordinate's numbers. A frame's columns can differ in it."""
 
     @classmethod
     def of(cls, x: Any, weights: Any, event_axes: str) -> Self:
@@ -63,7 +67,11 @@ class Sample(NamedTuple):
             total = float(np.minimum(shares, 1e9).sum())
             x, shares = x[shares > 0], shares[shares > 0] / shares.max(initial=0)
         magnitude = np.maximum(x.max(0, initial=0), -x.min(0, initial=0))
-        return cls(x, shares / shares.sum(), weights is not None, total, magnitude, given_dtype)
+        with np.errstate(over="ignore"):
+            coarse = given_dtype == arrays.F32 and np.all(x == x.astype(given_dtype), axis=0)
+        epsilon = np.where(coarse, np.finfo(given_dtype).eps, np.finfo(float).eps)
+        shares = shares / shares.sum()
+        return cls(x, shares, weights is not None, total, magnitude, given_dtype, epsilon)
 
     @property
     def rows(self) -> float:
@@ -80,6 +88,11 @@ class Sample(NamedTuple):
     def as_given(self) -> Any:
         """Return the rows so that a test of the support allows for their rounding."""
         return self.x if self.given_dtype == arrays.F64 else rounded(self.x, self.given_dtype)
+
+    @property
+    def rounding(self) -> Any:
+        """About how far rounding may have moved each coordinate of a row."""
+        return 2 * self.epsilon * self.magnitude
 
     def points_for(self, dist: Any) -> Any:
         """Return the rows, marked as rounded only if a distribution's support can tell."""
@@ -117,12 +130,26 @@ class Sample(NamedTuple):
         return value / count, {name: part / count for name, part in gradient._asdict().items()}
 
 
-def scatter(residuals: Floats, shares: Floats) -> Covariance:
-    """Return the weighted sum of the rows' outer products."""
+def scatter(residuals: Floats, shares: Floats, rounding: Any = 0.0) -> Covariance:
+    """Return the weighted sum of the rows' outer products; each column has that `rounding`.
+
+    The sum squares the rows' condition number, so a nearly singular one is factored from the rows.
+    """
     rows = residuals * np.sqrt(shares)[:, None]
     if not rows.any():
         raise ValueError(NO_SPREAD)
     product = np.einsum("ij,ik", rows, rows) if rows.shape[1] == 1 else rows.T @ rows
+    sd = np.sqrt(product.diagonal())
+    if np.count_nonzero(varied := sd > 0) > 1 and np.isfinite(sd).all():
+        # A column's own spread is never taken for rounding, only what the others leave of it.
+        floor = np.finfo(float).eps * (8 + np.sqrt(len(rows)))
+        noise = np.clip(np.broadcast_to(rounding, sd.shape)[varied] / sd[varied], floor, 0.01)
+        correlations = product[np.ix_(varied, varied)] / sd[varied] / sd[varied, None]
+        if np.linalg.eigvalsh(correlations)[0] < max(_WELL_POSED, 4 * np.square(noise).sum()):
+            sd[varied] *= noise
+            upper: Any = np.linalg.qr(rows, mode="r")
+            packed = packing.pack_rows(upper.T, sd, noise.max())
+            return Covariance.from_packed(packed, MATRIX)
     return Covariance.in_form(MATRIX, product, "the covariance of x")
 
 

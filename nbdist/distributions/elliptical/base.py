@@ -19,7 +19,13 @@ class Elliptical(Closed):
 
     def entropy(self) -> Floats:
         """Return the differential entropy, in nats; on the support, if the matrix is singular."""
+        self._require_density()
         return self._moment("entropy", ())
+
+    @property
+    def rank(self) -> NDArray[np.intp]:
+        """The rank of the matrix; that of the draws, if there is no density."""
+        return (np.broadcast_to(self._values[self._matrix].rank, self.batch_shape) * self.valid)[()]
 
 
 def symmetric_bounds(loc: Any, variances: Any, quantile: Any) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -25,14 +25,35 @@ COLLAPSE = (
 )
 
 
+def _misses(family: Any, values: Values, x: Any) -> bool:
+    """Tell whether any of the rows `x` is off a singular support."""
+    matrix = values[family._matrix]
+    if matrix.rank == matrix.dimension:
+        return False
+    return bool(np.isinf(MultivariateNormal(values[family._centre], matrix).mahalanobis(x)).any())
+
+
 def _on_support(method: Method, family: Any, sample: Sample, fixed: Values) -> Found:
-    """Run a method, and refuse rows that a fixed singular matrix rules out."""
-    found = centred(method, family, sample, fixed)
-    if (matrix := fixed.get(family._matrix)) and matrix.rank < matrix.dimension:
-        centre = (found.values | fixed)[family._centre]
-        if np.isinf(MultivariateNormal(centre, matrix).mahalanobis(sample.as_given())).any():
+    """Run a method, and see that the result gives each of its own rows a density."""
+    found, name = centred(method, family, sample, fixed), family._matrix
+    if name in fixed:
+        if _misses(family, found.values | fixed, sample.as_given()):
             raise ValueError("some rows of x are off the support of the singular matrix")
-    return found
+        return found
+    if _misses(family, found.values | fixed, sample.x):  # a few rows have more than rounding
+        found = centred(method, family, sample._replace(epsilon=0.0), fixed)
+    (values, cause), matrix = found, found.values[name]
+    if _misses(family, values | fixed, sample.x):  # those rows have next to no weight
+        r = sample.x - (values | fixed)[family._centre]
+        slack = abs(r - matrix.colorize(matrix.whiten(r))).max(0) * np.sqrt(matrix.dimension)
+        values[name] = Covariance.from_factor(matrix.root, slack=slack)
+    if matrix.rank < matrix.dimension:
+        dropped = (
+            f"x varies in only {matrix.rank} of its {matrix.dimension} dimensions, so the result is"
+            " singular, and gives -inf off their plane"
+        )
+        cause = "; ".join(filter(None, [dropped, cause]))
+    return Found(values, cause)
 
 
 @fits(MultivariateNormal)
@@ -58,7 +79,7 @@ def _fit_student_t(family: Any, sample: Sample, fixed: Values) -> Found:
 def _moments(family: Any, sample: Sample, fixed: Values) -> Found:
     """Return the sample's mean, and its covariance about the mean that is used."""
     mean = fixed["mean"] if "mean" in fixed else sample.mean(sample.x)
-    cov = fixed["cov"] if "cov" in fixed else scatter(sample.x - mean, sample.shares)
+    cov = fixed.get("cov") or scatter(sample.x - mean, sample.shares, sample.rounding)
     return Found({"mean": mean, "cov": cov})
 
 
@@ -95,18 +116,21 @@ def _ecme(family: Any, sample: Sample, fixed: Values) -> Found:
     df, loc = fixed.get("df", 4.0), fixed.get("loc", centre)
     scale = fixed.get("scale") or Covariance.from_diagonal(spread**2)
     previous: Any = np.inf
-    first, cause = None, STALLED
+    first, initial, cause = None, 0.0, STALLED
     for step in range(5000):
-        q = MultivariateNormal(loc, scale, "spark" if "scale" in fixed else "subspace").mahalanobis(
-            x
-        )
+        if scale.rank == scale.dimension:
+            q = MultivariateNormal(loc, scale).mahalanobis(x)
+        else:  # a guess of the centre may be off the support
+            q = np.square(scale.whiten(x - loc)).sum(1)
         q, d = np.minimum(q, 1e290), float(scale.rank)
         if step and "df" not in fixed:
             df = _best_df(sample, q, d, df, lost)
         pulls = (1 + d / df) / (1 + q / df)
         # Distances settle only when the location and the scale have.
-        state = np.log1p(q)
-        if np.max(abs(state - previous)) < 1e-10 + 1e-14 * _condition(scale):
+        state, condition = np.log1p(q), _condition(scale)
+        if np.max(abs(state - previous)) < 1e-10 + 1e-14 * min(
+            condition, 1e7 + 10 * condition**0.5
+        ):
             cause = NORMAL_LIMIT if df == np.inf and "df" not in fixed else ""
             break
         shares = sample.shares * (pulls / sample.mean(pulls))
@@ -115,9 +139,10 @@ def _ecme(family: Any, sample: Sample, fixed: Values) -> Found:
             fixed["loc"] if "loc" in fixed else sample._replace(shares=shares).mean(x),
         )
         if "scale" not in fixed:
-            new = scatter(x - loc, shares)
-            first = first or new
-            if new.rank < first.rank or np.any(new.variances < 1e-30 * first.variances):
+            new = scatter(x - loc, shares, sample.rounding)
+            first, initial = first or new, initial or _condition(new)
+            flat = new.rank < first.rank or condition > 1e13 * initial
+            if flat or np.any(new.variances < 1e-30 * first.variances):
                 cause = COLLAPSE
                 break
             scale = new
@@ -126,4 +151,6 @@ def _ecme(family: Any, sample: Sample, fixed: Values) -> Found:
 
 def _condition(scale: Covariance) -> float:
     """Return about the factor by which `scale` magnifies rounding in a distance."""
+    if not scale.form.is_dense:
+        return float(scale.dimension)
     return float(np.sum(scale.variances * np.diagonal(scale.precision)))

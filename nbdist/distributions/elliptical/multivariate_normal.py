@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nbdist._core import packing
+from nbdist._core.binding import Binding
 from nbdist._core.compiled.constructors import compiled_as, mark_origin
 from nbdist._core.compiled.covariance import unpacked
 from nbdist._core.compiled.types import member
@@ -18,8 +19,10 @@ from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F64
 from nbdist._engine.formula import VECTOR, Role, Slot
 from nbdist._jit import Array, kernel, like
+from nbdist.distributions.elliptical import compiled
 from nbdist.distributions.elliptical.base import Elliptical, symmetric_bounds
 from nbdist.distributions.elliptical.normal import Normal
+from nbdist.distributions.elliptical.unfactored import StackParameter, Unfactored, fused
 from nbdist.kernels import multivariate_normal
 from nbdist.kernels.linalg import dense
 
@@ -69,8 +72,8 @@ class MultivariateNormal(Elliptical):
     cov : array_like of shape (..., d, d), or Covariance
     singular : {"subspace", "spark", "raise"}
         What a singular `cov` gives: the density on its support, and -inf off it; Spark ML's
-        numbers, which project points on the support and count all d dimensions in Z; or an
-        error.
+        numbers, which use its own cutoff, project points on the support and count all d
+        dimensions in Z; or an error.
 
     Examples
     --------
@@ -80,10 +83,11 @@ class MultivariateNormal(Elliptical):
     """
 
     mean: Parameter = Parameter(REAL, "d")
-    cov: MatrixParameter = MatrixParameter("d")
+    cov: MatrixParameter = StackParameter("d", elliptical=True)
     singular: Singular = Singular("spark", "raise", default="subspace")
     kernels = multivariate_normal
     _centre, _matrix = "mean", "cov"
+    _compiled = compiled.OF_THE_NORMAL
 
     @classmethod
     @compiled_as(_from_canonical, gradient=_canonical_gradient)
@@ -125,6 +129,18 @@ class MultivariateNormal(Elliptical):
             return CanonicalGradient(d_h, d_precision)
 
         return in_h_and_P
+
+    def _shortcut(self, method: str) -> Binding | None:
+        if method in ("logpdf", "loglik") and type(cov := self._values["cov"]) is Unfactored:
+            return (
+                fused(method, cov)
+                if self.kernels is multivariate_normal and self.support is REAL
+                else None
+            )
+        return None
+
+    def _derive(self, name: str) -> Any:
+        return self._values["cov"].given if name == "cov_entries" else super()._derive(name)
 
     def _var(self) -> Any:
         return self._values["cov"].variances

@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbdist._core.domains import POSITIVE_OR_INFINITE, REAL
-from nbdist._core.maps import Regression, length
+from nbdist._core.maps import Regression
 from nbdist._core.members import MatrixParameter, Parameter, Singular
 from nbdist._engine.arrays import Floats
+from nbdist._engine.elementwise import evaluate
+from nbdist.distributions.elliptical import compiled
 from nbdist.distributions.elliptical.base import Elliptical, symmetric_bounds
 from nbdist.distributions.elliptical.student_t import StudentT, t_mean, t_variance
 from nbdist.kernels import multivariate_t
@@ -41,37 +43,32 @@ class MultivariateT(Elliptical):
 
     df: Parameter = Parameter(POSITIVE_OR_INFINITE)
     loc: Parameter = Parameter(REAL, "d")
-    scale: MatrixParameter = MatrixParameter("d")
+    scale: MatrixParameter = MatrixParameter("d", elliptical=True)
     singular: Singular = Singular("raise", default="subspace")
     kernels = multivariate_t
+    _compiled = compiled.OF_THE_T
 
-    def _conditioned(self, regression: Regression, whitened: Floats) -> tuple[Any, dict[str, Any]]:
+    def _conditioned(
+        self, regression: Regression, whitened: Floats, lengths: Floats
+    ) -> tuple[Any, dict[str, Any]]:
         # The given coordinates tell how large the chi-square is.
-        df = self._float64("df")
-        factor = length(whitened, np.sqrt(df)) / np.sqrt(df + regression.rank)
-        scale = regression.cov.scaled(np.where(df == np.inf, 1.0, factor))
-        return type(self), {"df": df + regression.rank, "scale": scale}
+        df, rank = self._float64("df"), regression.rank
+        factor = evaluate(multivariate_t.conditional_factor, df=df, rank=rank, length=lengths)
+        return type(self), {"df": df + rank, "scale": regression.cov.scaled(factor)}
 
     def _mean(self) -> Any:
-        mean = t_mean(self._float64("df")[..., None], self.loc)
-        return np.where(self._values["scale"].variances == 0, self.loc, mean)
+        df, squares = self._float64("df")[..., None], self._values["scale"].shared.variances
+        return t_mean(df, self.loc, squares)
 
     def _var(self) -> Any:
-        squares = self._values["scale"].variances
-        return np.where(squares == 0, 0.0, t_variance(self._float64("df")[..., None], squares))
+        return t_variance(self._float64("df")[..., None], self._values["scale"].variances)
 
     def _cov(self) -> Any:
         scale, df = self._values["scale"].astype(np.float64), self._float64("df")[..., None, None]
-        fixed = scale.variances == 0
-        cov = t_variance(df, scale.matrix)
-        # Without second moments a product of two coordinates diverges both ways, unless
-        # one is a multiple of the other.
-        deviations = np.sqrt(scale.variances)
-        tied = (
-            np.abs(scale.matrix) >= (1 - 1e-15) * deviations[..., None] * deviations[..., None, :]
+        first, second = scale.variances[..., None], scale.variances[..., None, :]
+        return evaluate(
+            multivariate_t.covariance, df=df, entry=scale.matrix, first=first, second=second
         )
-        cov = np.where((df > 2) | tied, cov, np.nan)
-        return np.where(fixed[..., None] | fixed[..., None, :], 0.0, cov)
 
     def _bounds(self, tail: NDArray[Any]) -> tuple[Any, Any]:
         quantile = StudentT(self._float64("df")[..., None]).isf(tail)

@@ -7,18 +7,18 @@ import numpy as np
 from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import POSITIVE, POSITIVE_OR_INFINITE, REAL
 from nbdist._core.members import Parameter
-from nbdist.kernels import student_t
+from nbdist._engine.elementwise import evaluate
+from nbdist.kernels import multivariate_t, student_t
 
 
-def t_mean(df: Any, loc: Any) -> Any:
+def t_mean(df: Any, loc: Any, square: Any = 1.0) -> Any:
     """Return the mean of a t's coordinates, which is undefined up to one degree of freedom."""
-    return np.where(df > 1, loc, np.nan)
+    return evaluate(multivariate_t.coordinate_mean, df=df, loc=loc, square=square)
 
 
 def t_variance(df: Any, square: Any) -> Any:
-    """Return the variance of a t's coordinates, or a covariance, from the squared scale."""
-    finite = square * (1 + 2 / (df - 2))
-    return np.where(df > 2, finite, np.where(df > 1, np.copysign(np.inf, square), np.nan))
+    """Return the variance of a t's coordinates, from the squared scale."""
+    return evaluate(multivariate_t.covariance, df=df, entry=square, first=square, second=square)
 
 
 class StudentT(UnivariateDistribution):
@@ -51,7 +51,9 @@ class StudentT(UnivariateDistribution):
         return t_mean(self._float64("df"), self._float64("loc"))
 
     def _var(self) -> Any:
-        return t_variance(self._float64("df"), np.square(self._float64("scale")))
+        return (
+            t_variance(self._float64("df"), 1.0) * self._float64("scale") * self._float64("scale")
+        )
 
     def _std(self) -> Any:
         return self._float64("scale") * np.sqrt(t_variance(self._float64("df"), 1.0))

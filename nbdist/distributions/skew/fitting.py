@@ -63,7 +63,7 @@ def _fit(family: Any, sample: Sample, fixed: Values, penalize: bool) -> Found:
         values, alpha = end.free, end.alpha
         edge, converged = movable and alpha >= pinned.STEEP, end.converged
     else:
-        cov = full_rank(scatter(sample.x - mean, sample.shares))
+        cov = full_rank(scatter(sample.x - mean, sample.shares, sample.rounding))
         root, z = cov.cholesky, sample._replace(x=cov.whiten(sample.x - mean))
         grain = np.finfo(float).eps * abs(np.linalg.inv(root)) @ np.atleast_1d(sample.magnitude)
         best, penalized = projection.best(z, root, tau, grain, penalty)

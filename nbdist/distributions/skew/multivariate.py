@@ -11,6 +11,7 @@ from nbdist._core.covariance import Covariance
 from nbdist._core.domains import REAL
 from nbdist._core.maps import Regression, length
 from nbdist._core.members import MatrixParameter, Parameter, Singular
+from nbdist._core.structures import DIAGONAL
 from nbdist._engine import arrays
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F64, Floats
@@ -129,7 +130,9 @@ class CholeskyForm(MultivariateSkew):
         kept, dropped = np.split(image.rotate(self._float64("alpha")), [image.cov.dimension], -1)
         return {"alpha": kept / length(dropped, 1.0)[..., None]}
 
-    def _conditioned(self, regression: Regression, whitened: Floats) -> tuple[Any, dict[str, Any]]:
+    def _conditioned(
+        self, regression: Regression, whitened: Floats, lengths: Floats
+    ) -> tuple[Any, dict[str, Any]]:
         turned = regression.rotate(self._float64("alpha"))
         given, alpha = np.split(turned, [len(regression.given)], -1)
         offset = np.vecdot(given, whitened) + self._float64("tau") * self._float64("stretch")
@@ -324,7 +327,7 @@ class MESN(MultivariateSkew):
         # A coordinate with no noise is a multiple of U, which is this law to rounding.
         alpha, loc = (self._float64(name)[..., chosen] for name in ("alpha", "loc"))
         noise = np.where(variance > 0, variance, np.square(1e-17 * alpha))
-        scale = Covariance.in_form(packing.DIAGONAL, noise, "that coordinate's variance")
+        scale = Covariance.in_form(DIAGONAL, noise, "that coordinate's variance")
         return self._rebuild(
             type(self),
             {"alpha": alpha, "loc": loc, "scale": scale},
@@ -335,12 +338,14 @@ class MESN(MultivariateSkew):
     def _mapped(self, image: Image) -> dict[str, Any]:
         return {"alpha": image(self._float64("alpha"))}
 
-    def _conditioned(self, regression: Regression, whitened: Floats) -> tuple[Any, dict[str, Any]]:
+    def _conditioned(
+        self, regression: Regression, whitened: Floats, lengths: Floats
+    ) -> tuple[Any, dict[str, Any]]:
         if np.any(lacking := regression.rank < len(regression.given)):
             where = arrays.first_index(lacking)[1]
             raise ValueError(f"the scale of the given coordinates{where} must have full rank")
         alpha = self._float64("alpha")
-        given = regression.whiten(alpha[..., regression.given])
+        given = regression.observe(alpha[..., regression.given], np.zeros(len(regression.given)))[0]
         stretch = length(given, 1.0)
         alpha = (alpha[..., regression.rest] - regression.predict(given)) / stretch[..., None]
         tau = (self._float64("tau") + np.vecdot(given, whitened)) / stretch

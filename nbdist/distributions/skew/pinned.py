@@ -56,7 +56,9 @@ def _penalized(
 def _starts(family: Any, sample: Sample, fixed: Values, tau: float | None) -> tuple[Any, Floats]:
     """Return members of several shapes, and a factor that gives the units of a location."""
     mean = sample.mean(sample.x)
-    cov = fixed.get("scale") or full_rank(scatter(sample.x - fixed.get("loc", mean), sample.shares))
+    cov = fixed.get("scale") or full_rank(
+        scatter(sample.x - fixed.get("loc", mean), sample.shares, sample.rounding)
+    )
     z = cov.whiten(sample.x - mean)
     leads = [sample.mean(z * np.square(z).sum(1)[:, None]), np.ones(len(mean))]
     leads.insert(0, cov.whiten(mean - fixed.get("loc", mean)))

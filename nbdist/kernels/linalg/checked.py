@@ -4,7 +4,9 @@ Each returns whether it succeeded, as 1 or 0, or else a number that is NaN on fa
 """
 
 from nbdist._jit import Array, Mask, Real, any_lane, by_precision, kernel, select, view, zero
+from nbdist.kernels.linalg import any_size
 from nbdist.kernels.linalg import cholesky as factors
+from nbdist.kernels.linalg.rounding import ASYMMETRY
 from nbdist.kernels.special.elementary import NAN, isnan
 
 
@@ -21,13 +23,13 @@ def _verdict(ok: Mask, out: Array) -> Real:
 @kernel(simd=True)
 def is_covariance_like(A: Array) -> Mask:
     """Tell whether a matrix is finite and symmetric."""
-    return factors.is_finite(A) & factors.is_symmetric(A, by_precision(A, factors.ASYMMETRY))
+    return factors.is_finite(A) & any_size.is_symmetric(A, by_precision(A, ASYMMETRY))
 
 
 @kernel(simd=True)
 def cholesky(A: Array, out: Array) -> Real:
     proper = is_covariance_like(A)
-    factors.factorize(A, out)
+    any_size.factorize(A, out)
     return _verdict(proper & ~isnan(out[len(A) - 1, len(A) - 1]), out)
 
 
@@ -53,19 +55,19 @@ def _checked(L: Array, out: Array) -> Real:
 
 @kernel(simd=True)
 def solve_lower(b: Array, L: Array, out: Array) -> Real:
-    factors.solve_lower(L, b, out)
+    any_size.solve_lower(L, b, out)
     return _checked(L, out)
 
 
 @kernel(simd=True)
 def solve_upper(b: Array, L: Array, out: Array) -> Real:
-    factors.solve_upper(L, b, out)
+    any_size.solve_upper(L, b, out)
     return _checked(L, out)
 
 
 @kernel(simd=True)
 def cho_solve(b: Array, L: Array, out: Array) -> Real:
-    factors.solve_lower(L, b, out)
+    any_size.solve_lower(L, b, out)
     return solve_upper(out, L, out)
 
 

@@ -12,6 +12,7 @@ from nbdist._jit import (
     any_lane,
     by_precision,
     fma,
+    isfinite,
     kernel,
     like,
     select,
@@ -19,17 +20,24 @@ from nbdist._jit import (
     sqrt,
     zero,
 )
+from nbdist.kernels.linalg.rounding import ASYMMETRY
 from nbdist.kernels.special.elementary import INF, NAN, hypot, log, log_parts, maximum, minimum
 
 
 @kernel(simd=True)
 def is_finite(A: Array) -> Mask:
     """Tell whether every entry of a matrix is finite."""
-    total = zero(A)
-    for i in range(A.shape[0]):
-        for j in range(A.shape[1]):
-            total += A[i, j] - A[i, j]
-    return total == 0.0
+    finite = zero(A) == 0.0
+    for i in range(np.uint64(A.shape[0])):
+        for j in range(np.uint64(A.shape[1])):
+            finite &= isfinite(A[i, j] + zero(A))
+    return finite
+
+
+@kernel(simd=True)
+def between(a: Real, b: Real) -> Real:
+    """Return the mean of two numbers, exactly if they are equal."""
+    return fma(0.5, b - a, a)
 
 
 @kernel(simd=True)
@@ -43,10 +51,6 @@ def is_symmetric(A: Array, slack: Real) -> Mask:
     return symmetric
 
 
-ASYMMETRY = (1e-4, 1e-8)
-"""The tolerance of `is_symmetric` in each precision. It passes a computed inverse."""
-
-
 @kernel(simd=True)
 def tolerance(model: Real | Array, rounding: Real) -> Real:
     """Return `ASYMMETRY` for `model`'s precision, or for inputs with the coarser `rounding`."""
@@ -57,10 +61,10 @@ def tolerance(model: Real | Array, rounding: Real) -> Real:
 def is_triangular(L: Array) -> Mask:
     """Tell whether a matrix is finite and lower triangular, with a nonzero diagonal."""
     proper = is_finite(L)
-    for i in range(len(L)):
+    for i in range(np.uint64(len(L))):
         proper &= L[i, i] != 0
-        for j in range(i):
-            proper &= L[j, i] == 0
+        for j in range(np.uint64(i + 1), np.uint64(len(L))):
+            proper &= L[i, j] == 0
     return proper
 
 
@@ -73,8 +77,8 @@ def is_factor(L: Array) -> Mask:
     return proper
 
 
-@kernel(simd=True)
-def factorize(A: Array, out: Array) -> None:
+@kernel(simd=True, short=True)
+def eliminate(A: Array, out: Array) -> None:
     """Factor the lower triangle of `A`. If it is not positive definite, ``out[-1, -1]`` is NaN."""
     for i in range(np.uint64(len(A))):  # unsigned indices need no test for a sign
         pivot = A[i, i] + zero(out)
@@ -88,7 +92,7 @@ def factorize(A: Array, out: Array) -> None:
         out[i, i] = sqrt(select((pivot > 0.0) & (pivot < INF), pivot, NAN))
 
 
-@kernel(simd=True)
+@kernel(simd=True, short=True)
 def invert(L: Array, out: Array) -> None:
     """Invert a factor."""
     for i in range(np.uint64(len(L))):
@@ -132,7 +136,7 @@ def _sum_of_logs(L: Array) -> Real:
     return total
 
 
-@kernel(simd=True)
+@kernel(simd=True, short=True)
 def logdet(L: Array) -> Real:
     """Return the log-determinant of ``L L.T``, from one logarithm unless an entry is extreme."""
     mantissa, exponent, limit = zero(L) + 1.0, zero(L), by_precision(L, _TAME)

@@ -1,6 +1,9 @@
 """Multiply a triangular factor out, into a matrix that can be factored again."""
 
 from nbdist._jit import Array, Real, any_lane, by_precision, fma, kernel, like, select, sqrt, zero
+from nbdist._jit.deferred import ran
+from nbdist.kernels.linalg import large
+from nbdist.kernels.linalg.sizes import suits_blas
 from nbdist.kernels.special.elementary import EPSILON, LARGEST, TINY, maximum, minimum
 
 _DOUBLE_EPSILON = EPSILON[1]
@@ -9,6 +12,12 @@ _DOUBLE_EPSILON = EPSILON[1]
 @kernel(simd=True)
 def _product(out: Array) -> None:
     """Replace an upper triangular U by ``U.T U``, which is exactly symmetric."""
+    if suits_blas(len(out), out):
+        for i in range(len(out)):
+            for j in range(i):
+                out[i, j] = 0.0
+        if ran(large.gram(out.T, out)):
+            return
     for i in range(len(out) - 1, -1, -1):
         for j in range(i, -1, -1):
             total = zero(out)
@@ -27,6 +36,8 @@ def reach(out: Array) -> Real:
 def _inverse_trace(U: Array) -> Real:
     """Return the trace of the inverse of ``U.T U``'s correlations; U's lower part is scratch."""
     trace = zero(U)
+    if suits_blas(len(U), U):
+        return trace + like(U, large.inverse_trace(U.T))
     for j in range(len(U)):
         square = zero(U)
         for k in range(j + 1):
@@ -47,7 +58,7 @@ def multiply_out(out: Array) -> None:
     """Replace an upper triangular U by ``U.T U``, and keep that finite and safe to factor.
 
     Where the least eigenvalue of its correlations may be lost in rounding, the diagonal is
-    raised by as much: twice what `nbdist.Covariance` takes for noise, and this product's own.
+    raised by as much: well over what `nbdist.Covariance` takes for noise, and this product's own.
     """
     d, limit, determinant = len(out), reach(out), zero(out) + 1.0
     for j in range(d):

@@ -2,10 +2,14 @@
 
 import numpy as np
 
-from nbdist._jit import Array, Mask, Real, any_lane, fma, kernel, sqrt, view, zero
-from nbdist.kernels.linalg.covariance import Factored, allowance, settle_nan
-from nbdist.kernels.linalg.packed import DIMENSION, FULL, HEADER, RANK, SUPPORT
-from nbdist.kernels.special.elementary import INF
+from nbdist._jit import Array, Mask, Real, any_lane, by_precision, fma, kernel, sqrt, view, zero
+from nbdist._jit.scratch import acquire, release
+from nbdist.kernels.linalg import packed, substitution
+from nbdist.kernels.linalg.covariance import Factored, allowance, settle_nan, solved_sums
+from nbdist.kernels.linalg.packed import DIMENSION, FULL, HEADER, RANK, SUPPORT, Sizes
+from nbdist.kernels.linalg.sizes import LARGE, is_solved
+from nbdist.kernels.linalg.tangent import PADDING
+from nbdist.kernels.special.elementary import EPSILON, INF
 
 DEVIATIONS = 8.0
 """How far a point may miss a singular support, in deviations of the variance that was dropped."""
@@ -64,6 +68,9 @@ class Dense(Factored):
 
     @kernel(simd=True)
     def whiten(self, x: Array, loc: Array, out: Array) -> None:
+        if self.solves():
+            substitution.forward(self.lower(), x, loc, out)
+            return
         for i in range(self.steps & 3):
             out[i] = self.whitened(i, x, loc)
         for i in range(self.steps & 3, self.steps, 4):
@@ -71,6 +78,8 @@ class Dense(Factored):
 
     @kernel(simd=True, unroll=True)
     def shifted_sums(self, x: Array, loc: Array, step: Real, v: Array) -> tuple[Real, Real]:
+        if self.solves():
+            return solved_sums(self.lower(), x, loc, 1.0, step, v)
         square = along = zero(x, loc, self.whitener, step, v)
         for i in range(self.steps & 3):
             y = fma(step, v[i], self.whitened(i, x, loc))
@@ -90,7 +99,9 @@ class Dense(Factored):
         for i in range(self.steps, self.d, 4):
             misses = self.whitened_four(i, x, loc)
             for k in range(min(4, self.d - i)):
-                miss = abs(misses[k]) - self.packed[HEADER + i + k] * (DEVIATIONS + length)
+                tolerance = self.packed[HEADER + i + k]
+                tolerance = max(tolerance, 2.0 * by_precision(self.root, EPSILON) * (tolerance > 0))
+                miss = abs(misses[k]) - tolerance * (DEVIATIONS + length)
                 if any_lane((miss > 0.0) & ~off):
                     size = zero(miss)
                     for j in range(self.d):
@@ -101,11 +112,11 @@ class Dense(Factored):
 
     @kernel(simd=True)
     def distance(self, x: Array, loc: Array, rounding: Real) -> Real:
-        if self.triangular:
+        if self.triangular and not is_solved(len(x)):
             # With its shape a constant, the usual case is compiled without the other's tests.
             q = _dense(self.packed, len(x), len(x), True).square_sum(x, loc)
         else:
-            q = _singular_distance(x, loc, self.packed, rounding)
+            q = _other_distance(x, loc, self.packed, rounding)
         return settle_nan(q, x, INF)
 
 
@@ -122,7 +133,18 @@ def unpack(cov: Array) -> Dense:
 
 
 @kernel(simd=True, inline=False)
-def _singular_distance(x: Array, loc: Array, cov: Array, rounding: Real) -> Real:
+def _other_distance(x: Array, loc: Array, cov: Array, rounding: Real) -> Real:
     matrix = _dense(cov, len(x), int(cov[RANK]), False)
+    if is_solved(len(x)) and cov[SUPPORT] == FULL:
+        z = acquire(len(x), zero(x, loc, cov))
+        q = substitution.forward(matrix.lower(), x, loc, z)
+        release(z)
+        return q
     q = matrix.square_sum(x, loc)
     return matrix.on_support(q, x, loc, sqrt(q), rounding)
+
+
+@kernel
+def sizes(d: int, k: int) -> Sizes:
+    """Return the sizes for d coordinates."""
+    return Sizes(packed.length(d, d), d, d * d + PADDING * (d >= LARGE), d, d)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from nbdist._jit import Array, Mask, Real, fma, kernel, view, zero
+from nbdist.kernels.linalg import packed
 from nbdist.kernels.linalg.covariance import Factored, allowance, settle_nan
-from nbdist.kernels.linalg.packed import DIMENSION, HEADER
+from nbdist.kernels.linalg.packed import DIMENSION, HEADER, Sizes
 from nbdist.kernels.special.elementary import INF
 
 
@@ -57,3 +58,9 @@ def unpack(cov: Array) -> Diagonal:
     """Read a packed diagonal covariance."""
     d = int(cov[DIMENSION])
     return Diagonal(cov, d, d, view(cov, HEADER + d, (d,)), view(cov, HEADER + 2 * d, (d,)))
+
+
+@kernel
+def sizes(d: int, k: int) -> Sizes:
+    """Return the sizes for d coordinates."""
+    return Sizes(packed.length(d, 1), 1, d, d, 0)

@@ -10,6 +10,7 @@ import numpy as np
 from nbdist._jit import Array, Mask, Real, fma, kernel, like, zero
 from nbdist.kernels import random
 from nbdist.kernels.linalg.covariance import Side
+from nbdist.kernels.linalg.tangent import Tangent
 from nbdist.kernels.random import Stream
 from nbdist.kernels.special.elementary import LOG_2PI, isnan
 
@@ -56,10 +57,12 @@ def draw_white(stream: Stream, out: Array) -> None:
 
 
 @kernel(simd=True)
-def add_tangent(side: Side, factor: Real, V: Array, count: int, tangent: Array) -> None:
+def add_tangent(side: Side, factor: Real, V: Array, count: int, tangent: Tangent) -> None:
     """Add ``factor V V.T - count I`` to a tangent."""
+    if tangent.is_pooled():
+        tangent.add_products(factor, V, V, True)
     for i in range(side.d):
-        for j in range(side.columns(i)[0], i + 1):
+        for j in range(i if tangent.is_pooled() else side.columns(i)[0], i + 1):
             total = zero(V)
             for k in range(V.shape[1]):
                 total = fma(V[i, k], V[j, k], total)

@@ -1,18 +1,54 @@
 """The layout of a factored covariance S in one flat array, which only this package reads.
 
 The array holds a header, a vector of tolerances, and three matrices: the whitener W, the
-root F and the matrix that the user gave. ``F F.T = S`` and ``W F = I``. At full rank F is the
-Cholesky factor. At rank r < d, the first r rows of W and columns of F have those roles; W's
-other rows measure how far a point is off the support, and F's other columns are an
-orthonormal basis of the null space. A diagonal S stores each matrix as one row.
+root F and the matrix that the user gave. ``F F.T = S`` and ``W F = I``. A diagonal S stores
+each matrix as one row, and `low_rank` has a body of its own.
+
+- At full rank F is the Cholesky factor. A large one has no W, unless it is on its way to a GPU.
+- At rank r < d, the first r rows of W and columns of F have those roles. W's other rows measure
+  how far a point is off the support, each with its tolerance, and F's other columns are an
+  orthonormal basis of the null space.
+- With no density, there is only F, and the tolerances are those of the coordinates.
+
+`NOISE` is the share of a coordinate's deviation to which a singular F is known. `BY_ENTRIES` is
+1 if the given matrix defines S, and 0 if F does.
 """
+
+from typing import NamedTuple
 
 from nbdist._jit import Array, Real, kernel, like, view
 from nbdist.kernels.special.elementary import NAN
 
-DIMENSION, RANK, LOGDET, STATUS, SUPPORT, HEADER = range(6)
-FULL, SUBSPACE, PROJECTED = range(3)  # supports; Spark's projects points on the subspace
-OK, SINGULAR, NOT_FINITE, ASYMMETRIC, INDEFINITE, ALL_ZERO, NOT_A_FACTOR = map(float, range(7))
+DIMENSION, RANK, LOGDET, STATUS, SUPPORT, NOISE, BY_ENTRIES, HEADER = range(8)
+FACTORS = HEADER
+"""Where a low-rank matrix has k."""
+FULL, SUBSPACE, PROJECTED, FADING, REPAIRED, SWAMPED, INHERITED = range(7)
+"""The supports. Spark's projects points on the subspace, and the last four have no density.
+
+A matrix is `SWAMPED` if it was repaired though its variances are all positive, and only their
+sizes excuse its fault.
+"""
+OK, SINGULAR, UNRESOLVED, NOT_FINITE, ASYMMETRIC, INDEFINITE = map(float, range(6))
+NOT_A_FACTOR, NOT_POSITIVE, NO_VARIANCE, CUT_OFF, OFF_SUPPORT = map(float, range(6, 11))
+
+
+class Sizes(NamedTuple):
+    """The lengths that go with a structure, for d coordinates and k factors."""
+
+    packed: int
+    columns: int
+    """Of what was given, which ends the packed array."""
+    tangent: int
+    observed: int
+    """What the verb `observe` writes."""
+    latent: int
+    """How much of that moves a conditional mean."""
+
+
+@kernel
+def no_factors(cov: Array) -> int:
+    """Return k, for a structure that has none."""
+    return 0
 
 
 @kernel(simd=True)
@@ -33,20 +69,23 @@ def matrices(cov: Array, d: int, height: int) -> tuple[Array, Array, Array]:
 
 
 @kernel(simd=True)
-def start(d: int, out: Array) -> None:
+def start(d: int, by_entries: bool, out: Array) -> None:
     """Write the header and the tolerances of a matrix of full rank."""
     out[DIMENSION] = out[RANK] = like(out, d)
     out[LOGDET], out[STATUS], out[SUPPORT] = 0.0, OK, like(out, FULL)
+    out[NOISE], out[BY_ENTRIES] = 0.0, like(out, by_entries)
     for i in range(d):
         out[HEADER + i] = 0.0
 
 
-@kernel
-def spoil(status: Real, d: int, height: int, out: Array) -> None:
-    """Record why a matrix is not valid, and make all that is read from it NaN."""
+@kernel(inline=False)
+def spoil(status: Real, d: int, k: int, kept: int, out: Array) -> None:
+    """Record why a matrix is not valid, and make all but its last `kept` numbers NaN."""
+    start(d, True, out)
     out[LOGDET], out[STATUS] = NAN, status
-    for i in range(HEADER, HEADER + d + 2 * height * d):
+    for i in range(HEADER, len(out) - kept):
         out[i] = NAN
+    out[FACTORS] = k
 
 
 @kernel
@@ -74,19 +113,28 @@ def is_valid(cov: Array) -> bool:
 
 
 @kernel
-def fault(cov: Array, needs_inverse: bool) -> int:
-    """Return the status, which is `SINGULAR` for a lower rank if an inverse is needed."""
-    singular = needs_inverse and is_valid(cov) and cov[SUPPORT] != FULL
-    return int(like(cov, SINGULAR) if singular else cov[STATUS])
+def has_whitener(cov: Array) -> bool:
+    """Tell whether it is valid, and has a rank that a density or an inverse can rest on."""
+    return is_valid(cov) and cov[SUPPORT] < FADING
 
 
 @kernel
-def any_singular(stack: Array) -> bool:
-    """Tell whether any of a contiguous stack of packed covariances lacks an inverse."""
-    flat, found = view(stack, 0, (stack.size,)), False
-    for first in range(0, stack.size, stack.shape[-1]):
-        found |= flat[first + SUPPORT] != FULL
-    return found
+def fault(cov: Array, needs_inverse: bool) -> int:
+    """Return the status, which is a fault for a lower rank if an inverse is needed."""
+    if needs_inverse and is_valid(cov) and cov[SUPPORT] != FULL:
+        return int(like(cov, SINGULAR if has_whitener(cov) else UNRESOLVED))
+    return int(cov[STATUS])
+
+
+@kernel
+def worst_support(stack: Array) -> int:
+    """Return the last of the supports, in their order, that a contiguous stack has."""
+    flat = view(stack, 0, (stack.size,))
+    found = flat[SUPPORT]
+    if stack.ndim > 1:
+        for first in range(0, stack.size, stack.shape[-1]):
+            found = max(found, flat[first + SUPPORT])
+    return int(found)
 
 
 @kernel

@@ -18,14 +18,18 @@ from nbdist._jit import (
     by_precision,
     fma,
     kernel,
+    like,
     pow2,
     select,
     sqrt,
+    strong,
     view,
     zero,
 )
-from nbdist.kernels.linalg import cholesky
-from nbdist.kernels.special.elementary import LOG_2, log, log1p, maximum, minimum
+from nbdist._jit.deferred import deferred, ran
+from nbdist.kernels.linalg import blas, cholesky, large, moves
+from nbdist.kernels.linalg.sizes import suits_blas
+from nbdist.kernels.special.elementary import LOG_2, NAN, log, log1p, maximum, minimum
 
 WORK = 3
 """The length of a `Stack`, as a multiple of V's size."""
@@ -71,12 +75,38 @@ def subtract(V: Array, factor: Real, j: int, k: int) -> None:
 
 
 @kernel(simd=True)
-def factorize(s: Stack) -> Real:
-    """Fill in L, and return the log-determinant where all levels are 0.
+def _square(V: Array, L: Array, j: int) -> Real:
+    """Return ``L[j, j]**2 - 1``, for V as it was given."""
+    square = dot(V, j, j)
+    short = square < 1.0
+    for k in range(j):
+        square = fma(-L[j, k], L[j, k], square)
+    return select(short, maximum(square, 0.0), fma(L[j, j], L[j, j], -1.0))
 
-    Each column of V is left as it was when its turn came.
+
+@deferred
+def _factorize_together(V: Array, L: Array) -> Real:
+    (n, m), total = V.shape, strong(0.0)
+    rows = np.zeros((m, m + n))
+    moves.copy(V.T, rows[:, m:])
+    for j in range(m):
+        rows[j, j] = 1.0
+    blas.triangularize(rows)
+    moves.copy(rows[:, :m], L)
+    for j in range(m):
+        total += log1p(_square(V, rows, j))
+    return total
+
+
+@kernel(simd=True)
+def factorize(s: Stack, plain: bool) -> Real:
+    """Fill in L, and return the log-determinant where all levels are 0, as they are if `plain`.
+
+    Each column of V is left as it was when its turn came, unless LAPACK does the work.
     """
     m = len(s.L)
+    if plain and suits_blas(m, s.V):
+        return zero(s.V) + like(s.V, _factorize_together(s.V, s.L))
     total = excess = zero(s.V)
     for j in range(m):
         unit, square = power(-s.levels[j]), dot(s.V, j, j)
@@ -107,13 +137,19 @@ def leveled_logdet(s: Stack) -> Real:
 
 
 @kernel(simd=True)
-def orthonormalize(s: Stack, shares: Array) -> None:
+def orthonormalize(s: Stack, plain: bool, shares: Array) -> None:
     """After `factorize`, turn V into ``P = V L^-T`` and L into its inverse.
 
     Half the log-determinant's gradient in V is then ``P L^-1``, and
     ``V (I + V'V)^-1 V' = P P'``. `shares` gets ``1 - 1 / r**2`` for each column.
     """
     m = len(s.L)
+    if plain and suits_blas(m, s.V):
+        for j in range(m):
+            shares[j] = _square(s.V, s.L, j) / s.L[j, j] / s.L[j, j]
+        if not ran(large.apply(s.L, True, False, s.V.T) + large.invert(s.L, s.L)):
+            s.L[0, 0] = NAN
+        return
     for j in range(m - 1, -1, -1):
         unit, r = power(-s.levels[j]), s.L[j, j]
         shrink, inverse = 1.0 / (r * (unit + r)), 1.0 / r
@@ -129,11 +165,12 @@ def orthonormalize(s: Stack, shares: Array) -> None:
 def complement(s: Stack, shares: Array, out: Array) -> None:
     """After `orthonormalize`, write ``I - (I + V'V)^-1``, which is accurate for a small V too."""
     m = len(s.L)
+    ready = suits_blas(m, out) and ran(large.gram(s.L.T, out))
     for i in range(m):
         unit = power(-s.levels[i])
         for j in range(i + 1):
-            total = zero(out)
-            for k in range(i + (i == j), m):
+            total = out[i, j] if ready and j < i else zero(out)
+            for k in range(m if ready and j < i else i + (i == j), m):
                 total = fma(s.L[k, i], s.L[k, j], total)
             total *= unit * power(-s.levels[j])
             out[i, j] = out[j, i] = shares[i] - total if i == j else -total
@@ -142,6 +179,8 @@ def complement(s: Stack, shares: Array, out: Array) -> None:
 @kernel(simd=True, inline=False)
 def product(A: Array, B: Array, out: Array) -> None:
     """Write ``A B``."""
+    if suits_blas(len(B), out) and ran(large.multiply(A, B, out)):
+        return
     for i in range(np.uint64(out.shape[0])):
         for j in range(np.uint64(out.shape[1])):
             total = zero(out)

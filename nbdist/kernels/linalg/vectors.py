@@ -1,8 +1,11 @@
-"""Inner products and sums of vectors."""
+"""Inner products, lengths and sums of vectors."""
 
 import numpy as np
 
-from nbdist._jit import Array, Real, fma, kernel, zero
+from nbdist._jit import Array, Real, any_lane, by_precision, fma, kernel, select, sqrt, zero
+from nbdist.kernels.special.elementary import INF, maximum
+
+_SAFE = (2.0**100, 2.0**900)  # a sum of squares within this factor of 1 has lost nothing
 
 
 @kernel(simd=True)
@@ -32,3 +35,19 @@ def shift(z: Array, step: Real, v: Array) -> None:
     """Add ``step v`` to `z`."""
     for i in range(len(z)):
         z[i] = fma(step, v[i], z[i])
+
+
+@kernel(simd=True, inline=False)
+def length(v: Array) -> Real:
+    """Return a vector's length, even where its square is out of range."""
+    square, safe = dot(v, v), by_precision(v, _SAFE)
+    unsafe = (square < 1.0 / safe) | (square > safe)
+    if not any_lane(unsafe):
+        return sqrt(square)
+    largest = shrunk = zero(v)
+    for i in range(len(v)):
+        largest = maximum(largest, abs(v[i]))
+    unsafe &= (largest > 0.0) & (largest < INF)
+    for i in range(len(v) if any_lane(unsafe) else 0):
+        shrunk = fma(v[i] / largest, v[i] / largest, shrunk)
+    return select(unsafe, largest * sqrt(shrunk), sqrt(square))

@@ -9,9 +9,13 @@ whose terms stay of order 1 at a typical point however large `df` is, as do thos
 One d x d array, `pair`, holds L and, above the diagonal, the rest of A transposed.
 """
 
-from nbdist._jit import Array, Real, any_lane, by_precision, fma, kernel, like, select, zero
-from nbdist.kernels.linalg import cholesky
+from nbdist._jit import Array, Real, any_lane, by_precision, fma, kernel, like, select, view, zero
+from nbdist._jit.deferred import ran
+from nbdist._jit.scratch import acquire, release
+from nbdist.kernels.linalg import any_size, cholesky, large
 from nbdist.kernels.linalg.covariance import BareFactor, Factored, Side
+from nbdist.kernels.linalg.sizes import suits_blas
+from nbdist.kernels.linalg.tangent import Tangent
 from nbdist.kernels.special.elementary import (
     INF,
     LOG_2PI,
@@ -30,6 +34,8 @@ from nbdist.kernels.special.gamma import digamma_error, stirling_error
 def _divide(top: Side, bottom: Side, pair: Array) -> None:
     """Write ``bottom^-1 top``, transposed, above the diagonal of `pair`."""
     d = len(pair)
+    if suits_blas(d, pair) and ran(large.divide(top.lower(), bottom.lower(), pair)):
+        return
     for j in range(d - 1):
         first = top.entry(j, j) / bottom.entry(j, j)
         for i in range(j + 1, d):
@@ -42,14 +48,9 @@ def _divide(top: Side, bottom: Side, pair: Array) -> None:
 @kernel(simd=True, inline=False)
 def decompose(x: Array, F: Side, inverse: bool, rounding: Real, pair: Array) -> None:
     """Fill `pair`. Its last entry is NaN unless `x` is symmetric and positive definite."""
-    cholesky.factorize(x, pair)
-    last, uneven = len(x) - 1, isnan(zero(x))
-    for i in range(len(x)):
-        for j in range(i):
-            uneven |= x[i, j] != x[j, i]
-    if any_lane(uneven):
-        symmetric = cholesky.is_symmetric(x, cholesky.tolerance(x, rounding))
-        pair[last, last] = select(symmetric, pair[last, last], NAN)
+    any_size.factorize(x, pair)
+    last, symmetric = len(x) - 1, any_size.is_symmetric(x, cholesky.tolerance(x, rounding))
+    pair[last, last] = select(symmetric, pair[last, last], NAN)
     if inverse:
         _divide(F, BareFactor(pair), pair)
     else:
@@ -165,35 +166,55 @@ def _excess(pair: Array, df: Real, diagonal: tuple[Real, Real], i: int, j: int, 
 
 
 @kernel(simd=True)
+def _multiply_out(x: Array, F: Side, inverse: bool, pair: Array, rows: bool, out: Array) -> bool:
+    """Write ``A A.T`` if `rows`, and otherwise ``A.T A``, where BLAS can; tell whether it did."""
+    if not suits_blas(len(x), pair):
+        return False
+    for i in range(len(x)):
+        for j in range(len(x)):
+            out[i, j] = pair[i, j] if j > i else 0.0
+        out[i, i] = _diagonal(x, F, inverse, pair, i)[0]
+    return ran(large.gram(out.T, out) if rows else large.gram(out, out))
+
+
+@kernel(simd=True)
 def gradient(
     x: Array, df: Real, F: Side, inverse: bool, rounding: Real, out: Array, pair: Array
 ) -> None:
     """Write the gradient in `x`, as ``L^-T G L^-1`` so that `df` cancels on one diagonal."""
     decompose(x, F, inverse, rounding, pair)
     d, half = len(x), like(pair, 0.5 if inverse else -0.5)
+    ready = _multiply_out(x, F, inverse, pair, inverse, out)
     for j in range(d):
         diagonal = _diagonal(x, F, inverse, pair, j)
         for i in range(j if inverse else 0, d if inverse else j + 1):
-            out[i, j] = out[j, i] = half * _excess(pair, df, diagonal, i, j, inverse)
+            part = out[j, i] if ready and i != j else _excess(pair, df, diagonal, i, j, inverse)
+            out[i, j] = out[j, i] = half * part
         out[j, j] -= 0.5 * like(pair, d + 1)
-    for i in range(d):
-        cholesky.solve_upper(pair, out[i], out[i])
+    any_size.solve_columns(pair, True, out.T)
+    any_size.solve_columns(pair, True, out)
     for j in range(d):
-        cholesky.solve_upper(pair, out[:, j], out[:, j])
         for i in range(j):
             out[i, j] = out[j, i]
 
 
-@kernel(simd=True)
+@kernel(simd=True, inline=False)
 def score(
-    x: Array, df: Real, F: Factored, inverse: bool, rounding: Real, tangent: Array, pair: Array
+    x: Array, df: Real, F: Factored, inverse: bool, rounding: Real, tangent: Tangent, pair: Array
 ) -> tuple[Real, Real]:
     """Add to the scale's `tangent`; return ``log f``, and the slope in `df` less `df_slope`."""
     value, logdet = log_weight(x, df, F, inverse, rounding, pair)
+    products = acquire(x.size if suits_blas(F.pitch(), pair) else 0, zero(pair))
+    whole = view(products, 0, x.shape)
+    ready = len(products) > 0 and _multiply_out(x, F, inverse, pair, not inverse, whole)
     for j in range(F.d):
         diagonal = _diagonal(x, F, inverse, pair, j)
         first, last = F.columns(j) if inverse else F.rows(j)
         for i in range(first, last):
-            part = _excess(pair, df, diagonal, i, j, not inverse)
+            if ready and i != j:
+                part = whole[j, i]
+            else:
+                part = _excess(pair, df, diagonal, i, j, not inverse)
             F.add_to_tangent(tangent, max(i, j), min(i, j), -part if inverse else part)
+    release(products)
     return value, 0.5 * logdet

@@ -170,3 +170,9 @@ def hypot(a: Real, b: Real) -> Real:
     large = maximum(abs(a), abs(b))
     ratio = minimum(abs(b), abs(a)) / large
     return select((large == 0.0) | (large == INF), large, large * sqrt(fma(ratio, ratio, 1.0)))
+
+
+@kernel(simd=True)
+def weighted(weight: Real, value: Real) -> Real:
+    """Return the product, which is 0 for a weight of 0 whatever the value."""
+    return select(weight == 0.0, 0.0, weight * value)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from nbdist import Covariance, MultivariateNormal, MultivariateT
+from nbdist import Covariance, FitWarning, MultivariateNormal, MultivariateT
 from tests.table import S3, U3, V3
 from tools.references import covariance
 
@@ -143,8 +143,8 @@ def test_draws_and_data_are_on_the_support(dtype, rng):
             F = rng.normal(size=(d, rng.integers(1, d))) * units[:, None]
             mean = units * 10 ** rng.uniform(-1, 8 if dtype is np.float64 else 2, d)
             data = (mean + rng.normal(size=(3000, F.shape[1])) @ F.T).astype(dtype)
-            fitted = MultivariateNormal(data.mean(0, float), np.cov(data.T))
-            assert np.isfinite(fitted.logpdf(data)).all()
+            with pytest.warns(FitWarning, match=f"only {F.shape[1]} of"):
+                assert np.isfinite(MultivariateNormal.fit(data).logpdf(data)).all()
             for dist in MultivariateNormal(mean, F @ F.T), MultivariateT(0.5, mean, F @ F.T):
                 dist = dist.astype(dtype)
                 assert np.isfinite(dist.logpdf(dist.rvs(3000, rng))).all()
@@ -158,10 +158,8 @@ def test_a_zero_variance(build):
         dist.logpdf(U3 + [[0, 1e-9, 0], [0, np.inf, 0], [0, np.nan, 0]]), [-np.inf, -np.inf, np.nan]
     )
     assert_array_equal(dist.rvs(9)[:, 1], U3[1])
-    spark = MultivariateNormal(U3, build([4.0, 0.0, 1e-20]), "spark")
-    assert_allclose(
-        spark.logpdf(U3 + [0, 5, 0]), dist.logpdf(U3) - np.log(2 * np.pi) / 2, rtol=1e-15
-    )
+    spark = MultivariateNormal(U3, build([4.0, 0.0, 1e-10]), "spark")
+    assert_allclose(spark.logpdf(U3 + [0, 5, 0]), -np.log((2 * np.pi) ** 1.5 * 2e-5), rtol=1e-15)
 
 
 def test_worked_values():
@@ -183,13 +181,12 @@ def test_worked_values():
 @pytest.mark.parametrize(
     ("build", "given", "cause"),
     [
-        (Covariance, np.zeros((2, 2)), "all zeros"),
         (Covariance, [[1, 2], [2, 1]], "not positive semidefinite"),
-        (Covariance, [[1, 1 + 1e-9], [1 + 1e-9, 1]], "not positive semidefinite"),
-        (Covariance, [[0, 1e-9], [1e-9, 1]], "not positive semidefinite"),
+        (Covariance, [[1, 1 + 1e-3], [1 + 1e-3, 1]], "not positive semidefinite"),
+        (Covariance, [[0, 1e-3], [1e-3, 1]], "not positive semidefinite"),
         (Covariance, [[1, 1, 1], [1, 1, -1], [1, -1, 1]], "not positive semidefinite"),
         (Covariance, -np.eye(100), "not positive semidefinite"),
-        (Covariance, [[1e12, 0.5], [0.4, 1e-12]], "not symmetric"),
+        (Covariance, [[1e3, 0.5], [0.4, 1e-3]], "not symmetric"),
         (Covariance, [[1, np.nan], [0, 1]], "NaN"),
         (Covariance, np.ones((2, 3)), r"shape \(2, 3\)"),
         (Covariance, np.ones((0, 0)), r"shape \(0, 0\)"),
@@ -198,7 +195,14 @@ def test_worked_values():
         (Covariance.from_cholesky, [[1, 0], [1, -1]], "positive diagonal"),
         (Covariance.from_precision, np.ones((2, 2)), "singular"),
         (Covariance.from_diagonal, [1, -1], "not positive"),
-        (Covariance.from_diagonal, [0, 0], "all zeros"),
+        (Covariance.from_diagonal, [1, -1e-7], "not positive"),
+        (Covariance.from_diagonal, [1, np.inf], "infinity"),
+        (Covariance.from_factor, [[1.0], [np.nan]], "NaN"),
+        (Covariance.from_precision, [[1, 2], [2, 1]], "not positive"),
+        (Covariance.from_precision, np.ones((20, 20)), "singular"),
+        (Covariance.from_cholesky, np.ones((20, 20)), "lower triangular"),
+        (Covariance, np.tri(20), "not symmetric"),
+        (Covariance, np.diag([np.inf] * 20), "infinity"),
     ],
 )
 def test_bad_matrices(build, given, cause):

@@ -1,0 +1,116 @@
+"""This machine's SIMD width, and the few operations that look across lanes."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.registry import cpu_target
+
+from nbdist._jit.calls import Call, on_cuda, primitive
+from nbdist._jit.numbers import Lanes, element
+from nbdist._jit.primitives import Array, Real, borrow
+
+
+@functools.cache
+def registers() -> tuple[int, int]:
+    """Return the bytes in a SIMD register, and how many registers one set of lanes spans.
+
+    Several registers hide the latency of each instruction. The distance kernel keeps four
+    sums in lanes, and these take up half of the machine's registers.
+    """
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    if "+avx512f" in features:
+        return 64, 4
+    if "+avx" in features:
+        return 32, 2
+    return 16, 2 if triple.startswith("x86") else 4
+
+
+def lane_count(itemsize: int) -> int:
+    """Return the number of points that a SIMD kernel takes at once on this machine."""
+    size, count = registers()
+    return size * count // itemsize
+
+
+def _constant(ty: types.Type, value: Any) -> Call:
+    return Call(ty, lambda context, *_: context.get_constant(ty, value))
+
+
+@primitive(lambda context: _constant(types.boolean, not on_cuda(context)))
+def on_cpu() -> bool:
+    """Tell whether this is compiled code for the CPU."""
+    return False
+
+
+def _type_width(context: Any, model: types.Type) -> Call:
+    ty = model.dtype if isinstance(model, types.Array) else model
+    return _constant(types.intp, ty.count if isinstance(ty, Lanes) else 1)
+
+
+@primitive(_type_width)
+def width(model: Real | Array) -> int:
+    """Return how many lanes a number has, or an array's items."""
+    return 1
+
+
+def _type_lane_sum(context: Any, ty: types.Type) -> Call:
+    def emit(context: Any, builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+        if not isinstance(ty, Lanes):
+            return value
+        while (half := value.type.count // 2) >= 1:
+            masks = [ir.VectorType(ir.IntType(32), half)([*range(k, k + half)]) for k in (0, half)]
+            value = builder.fadd(*[builder.shuffle_vector(value, value, mask) for mask in masks])
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return Call(element(ty), emit)
+
+
+@primitive(_type_lane_sum)
+def lane_sum(value: Real) -> Real:
+    """Return the sum of a number's lanes."""
+    return value
+
+
+def _type_numbers(context: Any, given: types.Array) -> Call:
+    ty = types.Array(element(given.dtype), 1, "C")
+
+    def emit(context: Any, builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+        array = context.make_array(given)(context, builder, value)
+        count = builder.mul(array.nitems, cgutils.intp_t(getattr(given.dtype, "count", 1)))
+        return borrow(context, builder, ty, array.data, [count])
+
+    return Call(ty, emit)
+
+
+@primitive(_type_numbers)
+def numbers(array: Array) -> Array:
+    """Return an array that the caller knows to be contiguous as one row of plain numbers."""
+    return array.reshape(-1)
+
+
+def _type_wide_zero(context: Any) -> Call:
+    ty = Lanes(types.float64, lane_count(8))
+    return Call(ty, lambda context, builder: context.get_constant_null(ty))
+
+
+@primitive(_type_wide_zero)
+def wide_zero() -> Real:
+    """Return a full set of float64 lanes, for a kernel whose lanes are not points."""
+    return np.float64(0)
+
+
+def _type_add_lanes(context: Any, array: types.Array, start: types.Type, ty: Lanes) -> Call:
+    def emit(context: Any, builder: ir.IRBuilder, flat: Any, index: Any, value: Any) -> None:
+        first = builder.gep(context.make_array(array)(context, builder, flat).data, [index])
+        place = builder.bitcast(first, value.type.as_pointer())
+        builder.store(builder.fadd(builder.load(place, align=8), value), place, align=8)
+
+    return Call(types.none, emit)
+
+
+@primitive(_type_add_lanes)
+def add_lanes(flat: Array, start: int, value: Real) -> None:
+    """Add a number's lanes to the consecutive items of a contiguous array."""
+    flat[start] += value
