@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from numba.core import errors, types
 from numpy.typing import ArrayLike
 
@@ -40,6 +41,21 @@ _CHO_SOLVE = Formula(checked.cho_solve, _SOLVES)
 _CHOLESKY = Formula(checked.cholesky, (_MATRIX, _MATRIX_OUT, RESULT))
 _CHO_LOGDET = Formula(checked.cho_logdet, (_MATRIX, RESULT))
 _CHO_UPDATE = Formula(checked.cho_update, (_MATRIX, VECTOR, NUMBER, _MATRIX_OUT, RESULT))
+_TURNS = {_LOWER: "N", _UPPER: "T", _CHO_SOLVE: "NT"}
+_TILED = 90  # the engine takes a larger matrix to one row at a time
+
+
+def _solve_together(L: Floats, b: Floats, turns: str, out: Floats) -> bool:
+    """Solve for all rows by BLAS, with L or its transpose in turn, if L is sound."""
+    if not (np.isfinite(L).all() and L.diagonal().all()) or scipy.linalg.bandwidth(L)[1]:
+        return False
+    out[...] = b
+    columns = out.reshape(-1, len(L)).T
+    for turn in turns:
+        columns[...] = scipy.linalg.solve_triangular(
+            L, columns, turn, lower=True, overwrite_b=True, check_finite=False
+        )
+    return True
 
 
 def _run(formula: Formula, complaint: str, out: Out, **values: Any) -> Any:
@@ -59,7 +75,11 @@ def _run(formula: Formula, complaint: str, out: Out, **values: Any) -> Any:
     shape = arrays.broadcast(**{k: s.shape[: s.ndim - ranks[k]] for k, s in sources.items()})
     dtype = arrays.promote(*map(arrays.precision, values.values(), sources.values()))
     results = [np.empty(shape + (d,) * slot.rank, dtype) for slot in formula.slots[len(sources) :]]
-    apply(formula, [*sources.values(), *results], shape, dtype)
+    if formula in _TURNS and d > _TILED and sources["L"].ndim == 2:
+        L, b = (arrays.clean(sources[name], dtype) for name in "Lb")
+        results[1][...] = _solve_together(L, b, _TURNS[formula], results[0])
+    else:
+        apply(formula, [*sources.values(), *results], shape, dtype)
     if np.any(failed := results[1] == 0 if len(results) > 1 else np.isnan(results[0])):
         raise np.linalg.LinAlgError(complaint.format(arrays.first_index(failed)[1]))
     undone = {axis: np.argsort(order) for axis, order in orders.get("b", {}).items()}

@@ -31,6 +31,8 @@ def run(row):
         params = {k: v if k in options else number(v) for k, v in row["params"].items()}
         with warnings.catch_warnings(action="ignore", category=nbdist.FitWarning):
             target = build(**params)
+    for method, (indices, *values) in row.get("then", []):
+        target = getattr(target, method)(indices, *map(number, values))
     got = getattr(target, row["get"])
     got = got(*map(number, row["args"])) if callable(got) else got
     return getattr(got[1], row["field"]) if "field" in row else got

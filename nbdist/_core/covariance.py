@@ -23,7 +23,7 @@ from nbdist._core.structures import (
     LowRankGradient,
 )
 from nbdist._engine import arrays, labels
-from nbdist._engine.apply import apply
+from nbdist._engine.apply import SLAB, apply
 from nbdist._engine.arrays import F32, F64, Floats, Out
 from nbdist._engine.backends import backend
 from nbdist._engine.entries import on_point
@@ -540,6 +540,14 @@ class Multiples(Covariance):
         packing.require_room(self.shape)
         times = self._times[..., None, None]
         return (self._base.astype(F64).matrix * times * times).astype(self.dtype, copy=False)
+
+    def gradient(self, tangent: Floats) -> Floats:
+        out, shape = np.empty(self.given_shape), self.batch_shape
+        step = max(SLAB // (math.prod(shape[1:]) * self.sizes.packed), 1)
+        for first in range(0, shape[0], step):
+            some = slice(first, first + step)
+            out[some] = self.broadcast_index(shape, some).whole().gradient(tangent[some])
+        return out
 
     def scaled(self, factor: ArrayLike) -> Covariance:
         return self._base.scaled(self._times * arrays.floats(factor, "factor"))

@@ -92,7 +92,7 @@ class Product(_Map):
         super().__init__(source)
         self._A = np.asarray(A, F64)
         batch = np.broadcast_shapes(A.shape[:-2], self._source.batch_shape)
-        operands = (Slot(Role.READ, 2), self._A), (NUMBER, self._coarse or A.dtype == F32)
+        operands = (Slot(Role.READ, 2), self._A), (NUMBER, self._coarse), (NUMBER, A.dtype == F32)
         self._run(
             source.form.structure.transform, self._blank(MATRIX, A.shape[-2], batch), *operands
         )

@@ -182,3 +182,21 @@ def test_shared_matrices_are_their_members(case, d, rng):
         assert_allclose(
             Wishart(d, batch[:5].parameters["scale"]).mean, d * batch[:5].scale, atol=1e-12
         )
+
+
+def test_ranges_mixed_tuples_and_infinite_values():
+    dist = MultivariateNormal(np.zeros(3), S3)
+    given = numba.njit(lambda dist, y: dist.conditional(range(2), (0, y)))
+    assert_allclose(given(dist, 2.5).mean, dist.conditional([0, 1], [0, 2.5]).mean)
+    assert np.isnan(given(dist, np.inf).mean).all()
+
+
+def test_the_gradient_of_many_conditionals_takes_little_more_than_its_result(rng):
+    dist = MultivariateT(5, np.zeros(31), np.eye(31) + 0.3)
+    values, x = rng.normal(size=(8000, 1)), rng.normal(size=(8000, 30))
+    last = dist.conditional([0], values[-2:]).loglik_and_grad(x[-2:])[1].scale
+    tracemalloc.start()
+    found = dist.conditional([0], values).loglik_and_grad(x)[1].scale
+    assert tracemalloc.get_traced_memory()[1] < 3 * found.nbytes
+    tracemalloc.stop()
+    assert_allclose(found[-2:], last, atol=1e-13)

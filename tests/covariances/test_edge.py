@@ -355,3 +355,60 @@ def test_spark_has_its_own_cutoff_in_every_form(d, rng):
         assert np.isfinite(dist.loglik_and_grad(x)[1].cov).all()
     with pytest.raises(ValueError, match="no eigenvalue above"):
         normal(0 * S, singular="spark")
+
+
+def one_hot(seed, rows, levels, p=None):
+    return np.eye(levels)[np.random.default_rng(seed).choice(levels, rows, p=p)]
+
+
+@pytest.mark.parametrize(("rows", "levels"), [(500, 3), (2000, 2), (5000, 6), (200_000, 3)])
+def test_repeated_values_add_no_dimension(rows, levels):
+    for seed in range(4):
+        x = one_hot(seed, rows, levels)
+        for each in x, x[np.argsort(x[:, 0])]:
+            with pytest.warns(FitWarning, match="varies in only"):
+                assert MultivariateNormal.fit(each).rank == levels - 1
+    with pytest.raises(ValueError, match="collinear"):
+        MultivariateSkewNormal.fit(x)
+
+
+def test_nor_do_they_to_a_t_or_to_np_cov():
+    for seed in range(4):
+        with pytest.warns(FitWarning, match="varies in only"):
+            assert MultivariateT.fit(one_hot(seed, 2000, 3, [0.6, 0.3, 0.1])).rank == 2
+    for seed in range(40):
+        x = one_hot(seed, 5000 if seed % 2 else 500, 3)
+        dist = MultivariateNormal(x.mean(0), np.cov(x.T))
+        assert dist.rank == 2
+        assert -2.5 < dist.logpdf(x[0]) < -1
+
+
+def test_a_column_that_is_constant_to_rounding(rng):
+    p = rng.dirichlet([1, 2, 3], 500)
+    with pytest.warns(FitWarning, match="2 of its 3"):
+        dist = MultivariateNormal.fit(x := np.c_[p[:, :2], p.sum(1)])
+    assert_allclose(dist.logpdf(x), MultivariateNormal.fit(p[:, :2]).logpdf(p[:, :2]), 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("units", [[1e-3, 1e-3, 1e6], [1e-3, 1e5, 1e-3], [1, 1, 1e9], [1e9, 1, 1]])
+def test_a_repair_keeps_sound_variances_in_any_units(units):
+    S = np.diag([0, 0, 0, -1e-20])
+    S[:3, :3] = np.array([[1, 0.5, 0.3], [0.5, 1, 0.4], [0.3, 0.4, 1]]) * np.outer(units, units)
+    assert normal(S).rank == 3
+    assert_allclose(normal(S).cov[:3, :3], S[:3, :3], 1e-12)
+
+
+def test_a_repaired_variance_gives_no_density():
+    with pytest.warns(CovarianceWarning):
+        dist = normal([[1, 2, 0], [2, 1, 0], [0, 0, 1e12]])
+    assert_allclose(dist.marginal([2]).logpdf([0]), by_cholesky([[1e12]], [0]))
+    with pytest.raises(ValueError, match="no density"):
+        dist.marginal([0, 2]).logpdf([0, 0])
+
+
+def test_affine_drops_only_what_its_matrix_does():
+    S, x = smooth(10, 100, 1e-12)
+    image = normal(S).affine(np.eye(100, dtype=np.float32))
+    assert_allclose(image.logpdf(x), normal(S).logpdf(x))
+    with pytest.raises(ValueError, match="no density"):
+        normal(np.eye(100)).affine(smooth(10, 100)[0]).logpdf(x)

@@ -227,3 +227,15 @@ def test_a_small_matrix_for_each_point(d, rng):
             assert_allclose(read(each), read(stored), rtol=1e-14)
     assert_array_equal(dist.logpdf(x), stored.logpdf(x))
     assert not MultivariateNormal(x[0], S).rank.any()
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_many_rows_share_a_large_factor(order, rng):
+    L = np.array(np.linalg.cholesky(S := covariance(rng, 95)), order=order)
+    b = rng.normal(size=(2, 3, 95))
+    assert_allclose(nbdist.linalg.cho_solve(L, b) @ S, b, atol=1e-11)
+    assert_allclose(nbdist.linalg.solve_triangular(L, b) @ L.T, b, atol=1e-12)
+    assert_allclose(nbdist.linalg.solve_triangular(L, b[0, 0], True) @ L, b[0, 0], atol=1e-12)
+    assert nbdist.linalg.cho_solve(np.float32(L), np.float32(b)).dtype == np.float32
+    with pytest.raises(np.linalg.LinAlgError, match="lower triangular"):
+        nbdist.linalg.cho_solve(L.T, b)

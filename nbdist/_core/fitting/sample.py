@@ -17,6 +17,7 @@ Values: TypeAlias = dict[str, Any]
 NO_SPREAD = "x has no spread: all its rows are the same"
 STALLED = "the search did not converge, so the result is not a maximum"
 _WELL_POSED = 1e-6  # a matrix whose correlations have no smaller eigenvalue keeps ten digits
+_BLOCK = 64
 
 
 class Found(NamedTuple):
@@ -115,8 +116,14 @@ class Sample(NamedTuple):
         return self._replace(x=(self.x - centre) / unit, magnitude=self.magnitude / unit)
 
     def mean(self, values: Floats) -> Any:
-        """Average over the rows. BLAS would leave its threads spinning beside the kernels'."""
-        return np.einsum("i,i...", self.shares, values)
+        """Average over the rows, in blocks: on repeated values a running sum's errors add up.
+
+        BLAS would leave its threads spinning beside the kernels'.
+        """
+        odd, shares = len(values) % _BLOCK, self.shares
+        blocks = values[odd:].reshape(-1, _BLOCK, *values.shape[1:])
+        sums = np.einsum("bi,bi...->...b", shares[odd:].reshape(-1, _BLOCK), blocks)
+        return np.ascontiguousarray(sums).sum(-1) + np.einsum("i,i...", shares[:odd], values[:odd])
 
     def along(self, direction: Floats) -> Self:
         """Return the sample of the rows' inner products with a vector."""
@@ -130,6 +137,16 @@ class Sample(NamedTuple):
         return value / count, {name: part / count for name, part in gradient._asdict().items()}
 
 
+def _upper_factor(rows: Floats) -> Any:
+    """Return the R of a QR factorisation, by blocks for the same reason as `Sample.mean`."""
+    d = rows.shape[1]
+    while len(rows) > (block := 8 * max(d, _BLOCK)):
+        odd = len(rows) % block
+        uppers: Any = np.linalg.qr(rows[odd:].reshape(-1, block, d), mode="r")
+        rows = np.concatenate([rows[:odd], uppers.reshape(-1, d)])
+    return np.linalg.qr(rows, mode="r")
+
+
 def scatter(residuals: Floats, shares: Floats, rounding: Any = 0.0) -> Covariance:
     """Return the weighted sum of the rows' outer products; each column has that `rounding`.
 
@@ -140,15 +157,17 @@ def scatter(residuals: Floats, shares: Floats, rounding: Any = 0.0) -> Covarianc
         raise ValueError(NO_SPREAD)
     product = np.einsum("ij,ik", rows, rows) if rows.shape[1] == 1 else rows.T @ rows
     sd = np.sqrt(product.diagonal())
-    if np.count_nonzero(varied := sd > 0) > 1 and np.isfinite(sd).all():
-        # A column's own spread is never taken for rounding, only what the others leave of it.
+    if np.count_nonzero(sd) > 1 and np.isfinite(sd).all():
+        rounding = np.broadcast_to(rounding, sd.shape)
+        varied = sd > (rounding / 2 if np.any(sd > rounding / 2) else 0.0)
         floor = np.finfo(float).eps * (8 + np.sqrt(len(rows)))
-        noise = np.clip(np.broadcast_to(rounding, sd.shape)[varied] / sd[varied], floor, 0.01)
+        noise = np.clip(rounding[varied] / sd[varied], floor, 0.01)
         correlations = product[np.ix_(varied, varied)] / sd[varied] / sd[varied, None]
-        if np.linalg.eigvalsh(correlations)[0] < max(_WELL_POSED, 4 * np.square(noise).sum()):
-            sd[varied] *= noise
-            upper: Any = np.linalg.qr(rows, mode="r")
-            packed = packing.pack_rows(upper.T, sd, noise.max())
+        least = 0.0 if sd[~varied].any() else np.linalg.eigvalsh(correlations)[0]
+        if least < max(_WELL_POSED, 4 * np.square(noise).sum()):
+            bounds = np.where(sd > 0, rounding, 0.0)
+            bounds[varied] = sd[varied] * noise
+            packed = packing.pack_rows(_upper_factor(rows).T, bounds, noise.max())
             return Covariance.from_packed(packed, MATRIX)
     return Covariance.in_form(MATRIX, product, "the covariance of x")
 

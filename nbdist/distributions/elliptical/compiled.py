@@ -45,6 +45,11 @@ def _from_slice(positions: slice, d: int) -> Array:
 
 
 @kernel(allocates=True)
+def _from_range(positions: range, d: int) -> Array:
+    return _checked(np.arange(positions.start, positions.stop, positions.step), d)
+
+
+@kernel(allocates=True)
 def _from_mask(mask: Any, d: int) -> Array:
     if len(mask) != d:
         raise ValueError("the mask must have an item for each coordinate")
@@ -56,6 +61,8 @@ def _type_coordinates(context: Any, indices: types.Type, d: types.Type) -> Call:
     function: Any
     if isinstance(indices, types.SliceType | types.Integer):
         function = _from_integer if isinstance(indices, types.Integer) else _from_slice
+    elif isinstance(indices, types.RangeType):
+        function = _from_range
     elif isinstance(item, types.Boolean | types.Integer):
         function = _checked if isinstance(item, types.Integer) else _from_mask
     else:
@@ -137,7 +144,7 @@ def _maps(dist: DistributionType, real: types.Type, coarse: bool) -> _Maps:
         out, centre = fresh(packed.length(m, m)), np.empty(m, number)
         for i in range(m):
             centre[i] = dot(A[i], loc) + shifts[i % len(shifts)]
-        status = cov[packed.STATUS] or transform(cov, A, flag, out)
+        status = cov[packed.STATUS] or transform(cov, A, held, flag, out)
         return rebuilt(dist, centre, hold_dense(seal_dense(status, m, 0, _blank(status, out))))
 
     def conditional(dist: Any, indices: Any, values: Any) -> Any:
@@ -165,6 +172,8 @@ def _maps(dist: DistributionType, real: types.Type, coarse: bool) -> _Maps:
         centre = np.empty(m, number)
         for i in range(m):
             centre[i] = loc[rest[i]] + (0.0 if status else dot(gain[i], whitened))
+        if not (status or length < INF):
+            fill_nan(centre)
         if is_t:
             df, residual = strong(member(dist, "df")), out
             if not status:
@@ -212,7 +221,14 @@ def _from_sequence(values: Any) -> Array:
     return vector
 
 
+@kernel(allocates=True)
+def _from_mixed_tuple(values: Any) -> Array:
+    return _from_sequence(np.array(values))
+
+
 def _type_as_vector(context: Any, ty: types.Type) -> Call:
+    if isinstance(ty, types.Tuple) and len(ty) and all(map(number_type, ty)):
+        return call(_from_mixed_tuple, context, ty)
     if hasattr(ty, "dtype") and getattr(ty, "ndim", 1) == 1 and number_type(ty.dtype):
         return call(_from_sequence, context, ty)
     if ty == weak or number_type(ty):

@@ -141,7 +141,7 @@ def _ecme(family: Any, sample: Sample, fixed: Values) -> Found:
         if "scale" not in fixed:
             new = scatter(x - loc, shares, sample.rounding)
             first, initial = first or new, initial or _condition(new)
-            flat = new.rank < first.rank or condition > 1e13 * initial
+            flat = new.rank != first.rank or condition > 1e13 * initial
             if flat or np.any(new.variances < 1e-30 * first.variances):
                 cause = COLLAPSE
                 break

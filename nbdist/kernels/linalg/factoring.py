@@ -60,7 +60,7 @@ def _pack(A: Array, inverted: bool, coarse: Real, out: Array) -> Real:
             k = i if inverted else j
             row = fma(inverse[i, j] * given[k, k], inverse[i, j], row)
         trace += row
-    clear = trace * rounding.cutoff(d, coarse, like(coarse, d)) < 1.0
+    clear = trace * rounding.wider_cutoff(d, coarse, like(coarse, d)) < 1.0
     return select(clear & even, zero(out) + OK, SINGULAR)
 
 

@@ -87,7 +87,7 @@ def pack(A: Array, inverted: bool, coarse: Real, out: Array) -> Real:
         factored = blas.factorize(moves.copied(given[::-1, ::-1]), own)
     else:
         own, factored = root, blas.factorize(given, root)
-    clear = even and factored and is_clear(own, sd, rounding.cutoff(d, coarse, strong(d)))
+    clear = even and factored and is_clear(own, sd, rounding.wider_cutoff(d, coarse, strong(d)))
     out[LOGDET] = cholesky.logdet(own) if factored else NAN
     if inverted:
         out[LOGDET] = -out[LOGDET]

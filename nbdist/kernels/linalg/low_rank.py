@@ -23,7 +23,7 @@ from nbdist._jit import (
     view,
     zero,
 )
-from nbdist._jit.deferred import deferred
+from nbdist._jit.deferred import deferred, insist
 from nbdist._jit.scratch import acquire, fresh, origin, release
 from nbdist.kernels import random
 from nbdist.kernels.linalg import blas, cholesky, moves, packed
@@ -41,9 +41,10 @@ from nbdist.kernels.linalg.packed import (
 from nbdist.kernels.linalg.tangent import PADDING, Tangent
 from nbdist.kernels.linalg.vectors import dot, length
 from nbdist.kernels.random import Stream
-from nbdist.kernels.special.elementary import INF, log
+from nbdist.kernels.special.elementary import INF, NAN, isnan, log
 
 _ONE = (1.0, 1.0)
+_WELL_POSED = 100.0  # the mean variance inflation of the factors
 
 
 @kernel(simd=True)
@@ -260,33 +261,71 @@ def unpack(cov: Array) -> LowRank:
     )
 
 
+@kernel(allocates=True)
+def _by_cholesky(G: Array, L: Array, Q: Array) -> Real:
+    """Write Q and ``L = T.T`` from ``I + G.T G``, and return its log-determinant.
+
+    That is quick, but squares the condition number. The result is NaN where this would show.
+    """
+    k, C = len(L), np.empty(L.shape)
+    blas.gram(G.T, C)
+    for j in range(k):
+        C[j, j] += 1.0
+    if not (cholesky.is_finite(C) and blas.factorize(C, L)):
+        return strong(NAN)
+    logdet, inflation = cholesky.logdet(L), strong(0.0)
+    blas.invert(L)
+    for j in range(k):
+        inflation = fma(C[j, j], dot(L[j:, j], L[j:, j]), inflation)
+    if not inflation < _WELL_POSED * k:
+        return strong(NAN)
+    blas.product(1.0, G, L.T, 0.0, Q)
+    return logdet
+
+
+@deferred
+def _by_reflections(G: Array, order: Array, L: Array, Q: Array) -> Real:
+    """Do as `_by_cholesky` for any G, with its columns taken in an `order` that this chooses."""
+    d, k = G.shape
+    rows, basis = np.zeros((k, d + k)), fresh((k, d + k))
+    moves.copy(G.T, rows[:, :d])
+    if not cholesky.is_finite(rows):
+        return INF
+    for j in range(k):
+        rows[j, d + j] = 1.0
+    blas.orthonormalize(rows, order, L, basis)
+    moves.copy(basis[:, :d].T, Q)
+    logdet = cholesky.logdet(L)
+    blas.invert(L)
+    return logdet
+
+
 @deferred
 def pack(given: Array, coarse: Real, out: Array) -> Real:
     """Pack the matrix whose factor is all but the last column of `given`, and that its diagonal."""
     d, k = len(given), given.shape[1] - 1
     packed.start(d, False, out)
     out[FACTORS] = k
-    f, rows, order = unpack(out), np.zeros((k, d + k)), np.empty(k, np.intp)
+    f, L, order, logdet = unpack(out), np.empty((k, k)), np.arange(k), strong(0.0)
     moves.copy(given, f.given)
+    G = f.probes
     for i in range(d):
-        f.weights[i] = 1.0 / sqrt(f.given[i, k])
-        out[LOGDET] += log(f.given[i, k])
-        for j in range(k):
-            rows[j, i] = f.given[i, j] * f.weights[i]
+        f.weights[i] = weight = 1.0 / sqrt(f.given[i, k])
+        logdet += log(f.given[i, k])
+        for j in range(np.uint64(k)):
+            G[i, j] = f.given[i, j] * weight
     if not cholesky.is_finite(f.given):
         return NOT_FINITE
-    if not (abs(out[LOGDET]) < INF and cholesky.is_finite(rows)):
+    if not abs(logdet) < INF:
         return NOT_POSITIVE
-    for j in range(k):
-        rows[j, d + j] = 1.0
-    L, basis = np.empty((k, k)), fresh((k, d + k))
-    blas.orthonormalize(rows, order, L, basis)
-    out[LOGDET] += cholesky.logdet(L)
-    moves.copy(basis[:, :d].T, f.Q)
+    more = _by_cholesky(G, L, f.Q)
+    out[LOGDET] = logdet + (insist(_by_reflections(G, order, L, f.Q)) if isnan(more) else more)
+    if not out[LOGDET] < INF:
+        return NOT_POSITIVE
     for i in range(d):
-        for j in range(k):
-            f.probes[i, j] = f.Q[i, j] * f.weights[i]
-    blas.invert(L)
+        weight = f.weights[i]
+        for j in range(np.uint64(k)):
+            f.probes[i, j] = f.Q[i, j] * weight
     for j in range(k):
         moves.copy(L.T[j : j + 1], f.T[order[j] : order[j] + 1])
         L[j, j] += 1.0
@@ -297,23 +336,38 @@ def pack(given: Array, coarse: Real, out: Array) -> Real:
     return OK
 
 
+@kernel(allocates=True)
+def _split_units(Q: Array, T: Array, chosen: Array, U: Array, kept: Array) -> None:
+    """Do as `LowRank.split` for some unit vectors w: mend their rows of U, and their distances."""
+    t, u, e = moves.picked(Q, chosen), moves.picked(U, chosen), fresh((len(chosen), len(Q)))
+    blas.product(-1.0, t, Q.T, 0.0, e)
+    for n, i in enumerate(chosen):
+        e[n, i] += 1.0
+    blas.product(1.0, e, Q, 0.0, t)
+    blas.product(-1.0, u, T, 1.0, t)
+    blas.product(1.0, t, T.T, 1.0, u)
+    blas.product(-1.0, t, Q.T, 1.0, e)
+    for n, i in enumerate(chosen):
+        moves.copy(u[n : n + 1], U[i : i + 1])
+        kept[i] = dot(u[n], u[n]) + dot(e[n], e[n])
+
+
 @deferred
 def write_gradient(cov: Array, tangent: Array, out: Array) -> Real:
     """Turn a tangent into the gradient in `given`."""
     f = unpack(cov)
     d, k, count = f.d, f.k, tangent[(f.k + 1) * f.d]
-    unit, u, e = np.zeros(d), np.empty(k), np.empty(d)
+    Q, T, U = moves.copied(f.Q), moves.copied(f.T), fresh((d, k))
+    blas.product(1.0, Q, T.T, 0.0, U)
+    kept, cancelled, found = np.empty(d), np.empty(d, np.intp), 0
+    for i in range(d):
+        kept[i] = 1.0 - dot(Q[i], Q[i])  # D times the precision, on the diagonal
+        cancelled[found], found = i, found + (kept[i] < 0.25)  # at most 4 k / 3 are
+    if found:
+        _split_units(Q, T, cancelled[:found], U, kept)
     for i in range(d):
         weight = like(out, f.weights[i])
-        kept = 1.0 - like(out, dot(f.Q[i], f.Q[i]))  # D times the precision, on the diagonal
-        if kept < 0.25:  # it has cancelled, which at most 4 k / 3 can
-            unit[i] = 1.0 / weight
-            f.split(unit, origin(unit), u, e)
-            kept, unit[i] = dot(u, u) + dot(e, e), 0.0
-        else:
-            for j in range(k):
-                u[j] = _times(f.T, j, f.Q[i])
         for j in range(k):
-            out[i, j] = weight * fma(-count, u[j], tangent[j * d + i])
-        out[i, k] = 0.5 * weight * fma(-count, kept, tangent[k * d + i]) * weight
+            out[i, j] = weight * fma(-count, U[i, j], tangent[j * d + i])
+        out[i, k] = 0.5 * weight * fma(-count, kept[i], tangent[k * d + i]) * weight
     return strong(OK)

@@ -5,7 +5,8 @@ condition number, and ``S22 - S21 S11^-1 S12`` can come out indefinite. `coarse`
 covariance was held in float32, and each function returns the status of its result.
 
 - ``select(cov, indices, coarse, out)`` keeps some coordinates.
-- ``transform(cov, A, coarse, out)`` gives the dense ``A S A.T``. `coarse` covers A too.
+- ``transform(cov, A, coarse, rounded, out)`` gives the dense ``A S A.T``. `rounded` is 1 if A came
+  in float32.
 - ``regress(cov, given, rest, errors, coarse, block, gain, out)`` packs the covariance of the given
   coordinates in `block`, and that of the rest, given them, in `out`. The mean of the rest moves by
   `gain` times the first items that ``block.observe`` writes. The values may be off by `errors`.
@@ -102,6 +103,21 @@ def _select_singular(
     return roots.pack_rows(rows, bounds, noise, slack, strong(resolved), order, out)
 
 
+@kernel(allocates=True, inline=False)
+def _noise_of(A: Array, sd: Array, rounded: Real) -> Real:
+    """Return a float32 matrix's rounding if its rows are dependent to within that, and else 0."""
+    if not rounded:
+        return strong(0.0)
+    (m, d), rows, bounds = A.shape, moves.copied(A), np.empty(len(A))
+    noise = rounding.arithmetic(d, rounded)
+    for i in range(m):
+        for j in range(d):
+            rows[i, j] *= sd[j]
+        bounds[i] = noise * length(rows[i])
+    blas.triangularize(rows)
+    return strong(0.0) if m <= d and roots.is_independent(rows[:, :m], bounds) else noise
+
+
 @kernel(allocates=True)
 def _pack_image(
     rows: Array, A: Array, noise: Real, sd: Array, excess: Array, resolved: bool, out: Array
@@ -114,16 +130,18 @@ def _pack_image(
             terms[0, j], terms[1, j] = A[i, j] * sd[j], A[i, j] * excess[j]
         bounds[i] = noise * length(terms[0])
         slack[i] = max(bounds[i], length(terms[1]))
-    return roots.pack_rows(rows, bounds, noise, slack, strong(resolved), np.empty(m, np.intp), out)
+    verdict = strong(resolved) * roots.IF_A_GAP
+    return roots.pack_rows(rows, bounds, noise, slack, verdict, np.empty(m, np.intp), out)
 
 
 @deferred
-def transform_dense(cov: Array, A: Array, coarse: Real, out: Array) -> Real:
+def transform_dense(cov: Array, A: Array, coarse: Real, rounded: Real, out: Array) -> Real:
     (noise, sd, excess), F = _uncertainty(cov, coarse), roots.root_of(cov)
     rows = fresh((len(A), F.shape[1]))
     blas.product(1.0, moves.copied(A), F, 0.0, rows)
     for j in range(len(sd)):
         excess[j] *= excess[j] > _EXCESS * noise * sd[j]
+    noise = max(noise, _noise_of(A, sd, rounded))
     return _pack_image(rows, A, noise, sd, excess, cov[SUPPORT] < FADING, out)
 
 
@@ -229,13 +247,13 @@ def select_diagonal(cov: Array, indices: Array, coarse: Real, out: Array) -> Rea
 
 
 @deferred
-def transform_diagonal(cov: Array, A: Array, coarse: Real, out: Array) -> Real:
+def transform_diagonal(cov: Array, A: Array, coarse: Real, rounded: Real, out: Array) -> Real:
     d, rows = A.shape[1], moves.copied(A)
     sd = packed.matrices(cov, d, 1)[1][0]
     for i in range(len(A)):
         for j in range(np.uint64(d)):
             rows[i, j] *= sd[j]
-    noise = rounding.arithmetic(d, coarse)
+    noise = max(rounding.arithmetic(d, coarse), _noise_of(A, sd, rounded))
     return _pack_image(rows, A, noise, sd, np.zeros(d), cov[SUPPORT] < FADING, out)
 
 
@@ -267,7 +285,7 @@ def select_low_rank(cov: Array, indices: Array, coarse: Real, out: Array) -> Rea
 
 
 @deferred
-def transform_low_rank(cov: Array, A: Array, coarse: Real, out: Array) -> Real:
+def transform_low_rank(cov: Array, A: Array, coarse: Real, rounded: Real, out: Array) -> Real:
     f, plain = low_rank.unpack(cov), moves.copied(A)
     rows, sd = fresh((len(A), f.k + f.d)), np.empty(f.d)
     blas.product(1.0, plain, f.given[:, : f.k], 0.0, rows[:, : f.k])
@@ -276,7 +294,8 @@ def transform_low_rank(cov: Array, A: Array, coarse: Real, out: Array) -> Real:
     for i in range(len(A)):
         for j in range(f.d):
             rows[i, f.k + j] = plain[i, j] / f.weights[j]
-    return _pack_image(rows, A, rounding.arithmetic(f.d, coarse), sd, np.zeros(f.d), True, out)
+    noise = max(rounding.arithmetic(f.d, coarse), _noise_of(A, sd, rounded))
+    return _pack_image(rows, A, noise, sd, np.zeros(f.d), True, out)
 
 
 @deferred

@@ -27,6 +27,9 @@ from nbdist.kernels.linalg.sizes import LARGE
 from nbdist.kernels.linalg.vectors import dot, length, shift
 from nbdist.kernels.special.elementary import INF, NAN, log
 
+IF_A_GAP = 0.5
+"""For `resolved`: only if one more pivot would have shown, had they gone on falling as they do."""
+_UNALTERED = 0.01  # the share of a deviation that a repair's slack may reach
 _ROOM = LARGE * LARGE
 
 
@@ -205,7 +208,7 @@ def _store(L: Array, order: Array, noise: Real, slack: Array, resolved: bool, ou
 
 
 @kernel(allocates=True)
-def _is_independent(L: Array, bounds: Array) -> bool:
+def is_independent(L: Array, bounds: Array) -> bool:
     """Tell whether no change of a factor's rows, within their bounds, could make it singular."""
     W, square = moves.copied(L), strong(0.0)
     for i in range(len(L)):
@@ -224,7 +227,8 @@ def pack_rows(
 ) -> Real:
     """Pack ``rows rows.T``, where each row is known to within its bound.
 
-    A result of lower rank has a density if it is `resolved`. Its pivots come first in `order`.
+    A result of lower rank has a density if it is `resolved`, and its pivots come first in `order`.
+    One of full rank lacks it only if it owes part of a variance to a repair.
     """
     m, n = rows.shape
     whole = moves.copied(rows)
@@ -233,19 +237,26 @@ def pack_rows(
     if not (cholesky.is_finite(whole) and length(bounds) < INF):
         return NOT_FINITE
     blas.triangularize(whole)
-    if m <= n and _is_independent(whole[:, :m], bounds):
-        return pack_lower(whole[:, :m], out)
-    scaled, rank = np.zeros((m, max(min(m, n), 1))), 0
-    for i in range(m):
-        for j in range(min(m, n) if length(whole[i]) > bounds[i] else 0):
-            scaled[i, j] = whole[i, j] / bounds[i]
-    blas.triangularize_pivoted(scaled, order)
-    while rank < min(m, n) and scaled[rank, rank] > 1.0:
-        rank += 1
+    rank, scaled = m, np.zeros((m, max(min(m, n), 1)))
+    if not (m <= n and is_independent(whole[:, :m], bounds)):
+        for i in range(m):
+            for j in range(min(m, n) if length(whole[i]) > bounds[i] else 0):
+                scaled[i, j] = whole[i, j] / bounds[i]
+        blas.triangularize_pivoted(scaled, order)
+        rank = 0
+        while rank < min(m, n) and scaled[rank, rank] > 1.0:
+            rank += 1
     if rank == m:
+        altered = False
         for i in range(m):
             order[i] = i
-        return pack_lower(whole[:, :m], out)
+            altered |= slack[i] > max(bounds[i], _UNALTERED * length(whole[i]))
+        if resolved or not altered:
+            return pack_lower(whole[:, :m], out)
+        return _store(whole[:, :m], order, noise, slack, False, out)
+    if resolved == IF_A_GAP and 2 < rank < min(m, n):
+        a, b, c = scaled[rank - 3, rank - 3], scaled[rank - 2, rank - 2], scaled[rank - 1, rank - 1]
+        resolved = strong(c / min(a / b, b / c) > 4.0)
     for i in range(m):
         for j in range(rank):
             scaled[i, j] *= bounds[order[i]]

@@ -30,6 +30,15 @@ def cutoff(d: int, coarse: Real, largest: Real) -> Real:
     return 4.0 * fma(epsilon(coarse), sqrt(like(coarse, d)), _DOUBLE * largest)
 
 
+@kernel(simd=True)
+def wider_cutoff(d: int, coarse: Real, largest: Real) -> Real:
+    """Return the `cutoff` for eigenvalues that lie very far below all the others.
+
+    Sums of repeated values round worse: those of one-hot columns reach 1.7 cutoffs.
+    """
+    return cutoff(d, coarse, largest) * fma(-1.5, coarse, 2.5)
+
+
 @kernel
 def arithmetic(d: int, coarse: Real) -> Real:
     """Return the share of a row's length that work on a factor, held that way, may move it by."""

@@ -34,6 +34,7 @@ TOLERATED = 1e-4
 SLIGHT = 1e-8
 """Failing that, the share of its largest variance."""
 _GAP = 25.0  # how far above the cutoff the next eigenvalue would have had to be
+_CHASM = 1e8  # and how far, for the wider cutoff to hold
 _ROOM = 3 * LARGE * LARGE
 _WILD = 4.0  # no correlation of a matrix that can be repaired is as large
 
@@ -187,6 +188,9 @@ def _by_eigenvalues(R: Array, sd: Array, varied: int, even: bool, coarse: Real, 
         values, vectors = np.empty(d), np.empty((0, d))
         insist(spectrum.whole(R, values, vectors))
     cutoff = rounding.cutoff(d, coarse, values[-1])
+    wider = rounding.wider_cutoff(d, coarse, values[-1])
+    if values[-_count_above(values, wider)] > _CHASM * cutoff:
+        cutoff = wider
     rank, sound = _count_above(values, cutoff), even and values[0] >= -cutoff
     if not values[0] >= -max(TOLERATED * values[-1], cutoff):
         return INDEFINITE
@@ -213,6 +217,33 @@ def _by_eigenvalues(R: Array, sd: Array, varied: int, even: bool, coarse: Real, 
     return status
 
 
+@kernel(allocates=True)
+def _clip(S: Array, level: Real, out: Array) -> Real:
+    """Write `S` without its negative part, and return that part's size.
+
+    Eigenvalues are only as accurate as the largest, which would swamp small units. So the
+    variances above a `level` are eliminated first, and only what they leave is clipped.
+    """
+    d, order = len(S), np.empty(len(S), np.intp)
+    L = blas.factorize_pivoted(S, level, order)
+    r, F, fault = L.shape[1], np.zeros((d, d)), strong(0.0)
+    for i in range(d):
+        moves.copy(L[i : i + 1], F[order[i] : order[i] + 1, :r])
+    if r < d:
+        left, values, vectors = fresh((d - r, d - r)), np.empty(d - r), fresh((d - r, d - r))
+        blas.gram(L[r:], left)
+        for i in range(d - r):
+            for j in range(d - r):
+                left[i, j] = S[order[r + i], order[r + j]] - left[i, j]
+        insist(spectrum.whole(left, values, vectors))
+        rest = eigenroot(values, vectors, _count_above(values, 0.0), np.ones(d - r))
+        for i in range(d - r):
+            moves.copy(rest[i : i + 1], F[order[r + i] : order[r + i] + 1, r : r + rest.shape[1]])
+        fault = max(fault, -values[0])
+    blas.gram(F, out)
+    return fault
+
+
 @deferred
 def _by_size(S: Array, asymmetry: Real, coarse: Real, out: Array) -> Real:
     """Repair a matrix whose whole fault is slight beside its largest variance."""
@@ -222,12 +253,12 @@ def _by_size(S: Array, asymmetry: Real, coarse: Real, out: Array) -> Real:
     if not asymmetry <= SLIGHT * largest:
         return ASYMMETRIC
     values, vectors, sd = np.empty(d), fresh((d, d)), np.ones(d)
-    insist(spectrum.whole(S, values, vectors))
+    insist(spectrum.whole(S, values, vectors[:0]))
     if not -values[0] < SLIGHT * largest:
         return INDEFINITE
     nearest, R = fresh((d, d)), fresh((d, d))
-    blas.gram(eigenroot(values, vectors, _count_above(values, 0.0), sd), nearest)
-    slack = np.full(d, sqrt(max(-values[0], asymmetry)))
+    fault = _clip(S, 1e4 * max(-values[0], rounding.epsilon(strong(0.0)) * largest), nearest)
+    slack = np.full(d, sqrt(max(fault, asymmetry)))
     skew(nearest, sd)
     _correlate(nearest, sd, R)
     insist(spectrum.whole(R, values, vectors))
