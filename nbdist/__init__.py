@@ -28,12 +28,17 @@ from nbdist._core.members import Dimension, Function, MatrixParameter, Parameter
 from nbdist._core.packing import CovarianceWarning
 from nbdist._esgp import ESGP, ESGPPosterior
 from nbdist._jit import kernel
+from nbdist.distributions.counts.categorical import Categorical
+from nbdist.distributions.counts.trials import Binomial, NegativeBinomial, Poisson
 from nbdist.distributions.elliptical.multivariate_normal import MultivariateNormal
 from nbdist.distributions.elliptical.multivariate_t import MultivariateT
 from nbdist.distributions.elliptical.normal import Normal
 from nbdist.distributions.elliptical.student_t import StudentT
 from nbdist.distributions.matrix.normal import MatrixNormal
 from nbdist.distributions.matrix.t import MatrixT
+from nbdist.distributions.priors.lkj import LKJCholesky
+from nbdist.distributions.priors.positive import Gamma, HalfStudentT, InverseGamma, LogNormal
+from nbdist.distributions.priors.shares import Beta, Dirichlet
 from nbdist.distributions.skew.multivariate import (
     MESN,
     MultivariateExtendedSkewNormal,
@@ -62,17 +67,26 @@ __all__ = [
     "SIMPLEX",
     "UESN",
     "UNIT_INTERVAL",
+    "Beta",
+    "Binomial",
+    "Categorical",
     "ContinuousDistribution",
     "Covariance",
     "CovarianceWarning",
     "Dimension",
+    "Dirichlet",
     "DiscreteDistribution",
     "Domain",
     "ESGPPosterior",
     "ExtendedSkewNormal",
     "FitWarning",
     "Function",
+    "Gamma",
+    "HalfStudentT",
+    "InverseGamma",
     "InverseWishart",
+    "LKJCholesky",
+    "LogNormal",
     "MatrixNormal",
     "MatrixParameter",
     "MatrixT",
@@ -80,9 +94,11 @@ __all__ = [
     "MultivariateNormal",
     "MultivariateSkewNormal",
     "MultivariateT",
+    "NegativeBinomial",
     "Normal",
     "Parameter",
     "Part",
+    "Poisson",
     "SkewNormal",
     "SkewSymmetric",
     "StudentT",

@@ -12,12 +12,27 @@ from numpy.typing import ArrayLike
 from nbdist._engine import arrays
 from nbdist._engine.arrays import Floats, Out
 from nbdist._engine.elementwise import compiles_to, evaluate
-from nbdist.kernels.special import gamma, gaussian, interval, wedge
+from nbdist.kernels.special import gamma, gaussian, interval, regularized, wedge
 
 __all__ = [
+    "betainc",
+    "betaincc",
+    "betainccinv",
+    "betaincinv",
+    "betaln",
     "bvn_cdf",
+    "digamma",
     "erfcx",
+    "gammainc",
+    "gammaincc",
+    "gammainccinv",
+    "gammaincinv",
+    "gammaln",
     "inverse_mills",
+    "log_betainc",
+    "log_betaincc",
+    "log_gammainc",
+    "log_gammaincc",
     "log_ndtr",
     "log_ndtr_diff",
     "multidigamma",
@@ -109,6 +124,102 @@ def bvn_cdf(h: ArrayLike, k: ArrayLike, rho: ArrayLike, out: Out = None) -> Floa
     array([1.34669810e-25, 2.86651572e-07])
     """
     return evaluate(wedge.bvn_cdf, out, h=h, k=k, rho=rho)
+
+
+@compiles_to(gamma.gammaln)
+def gammaln(x: ArrayLike, out: Out = None) -> Floats:
+    """Return the logarithm of the absolute value of the gamma function; infinite at its poles."""
+    return evaluate(gamma.gammaln, out, x=x)
+
+
+@compiles_to(gamma.digamma)
+def digamma(x: ArrayLike, out: Out = None) -> Floats:
+    """Return psi(x), the derivative of `gammaln`."""
+    return evaluate(gamma.digamma, out, x=x)
+
+
+@compiles_to(regularized.betaln)
+def betaln(a: ArrayLike, b: ArrayLike, out: Out = None) -> Floats:
+    """Return the logarithm of the beta function, for positive `a` and `b`."""
+    return evaluate(regularized.betaln, out, a=a, b=b)
+
+
+@compiles_to(regularized.gammainc)
+def gammainc(a: ArrayLike, x: ArrayLike, out: Out = None) -> Floats:
+    """Return P(a, x), the regularised lower incomplete gamma function, for a > 0 and x >= 0."""
+    return evaluate(regularized.gammainc, out, a=a, x=x)
+
+
+@compiles_to(regularized.gammaincc)
+def gammaincc(a: ArrayLike, x: ArrayLike, out: Out = None) -> Floats:
+    """Return ``Q(a, x) = 1 - P(a, x)``, accurate where it is small."""
+    return evaluate(regularized.gammaincc, out, a=a, x=x)
+
+
+@compiles_to(regularized.log_gammainc)
+def log_gammainc(a: ArrayLike, x: ArrayLike, out: Out = None) -> Floats:
+    """Return the logarithm of `gammainc`, accurate in both tails."""
+    return evaluate(regularized.log_gammainc, out, a=a, x=x)
+
+
+@compiles_to(regularized.log_gammaincc)
+def log_gammaincc(a: ArrayLike, x: ArrayLike, out: Out = None) -> Floats:
+    """Return the logarithm of `gammaincc`, accurate in both tails.
+
+    Examples
+    --------
+    >>> nbdist.special.log_gammaincc(3.5, [1e-9, 1250.0])
+    array([-2.71866532e-33, -1.23337173e+03])
+    """
+    return evaluate(regularized.log_gammaincc, out, a=a, x=x)
+
+
+@compiles_to(regularized.gammaincinv)
+def gammaincinv(a: ArrayLike, p: ArrayLike, out: Out = None) -> Floats:
+    """Return the x at which `gammainc` is `p`."""
+    return evaluate(regularized.gammaincinv, out, a=a, p=p)
+
+
+@compiles_to(regularized.gammainccinv)
+def gammainccinv(a: ArrayLike, p: ArrayLike, out: Out = None) -> Floats:
+    """Return the x at which `gammaincc` is `p`."""
+    return evaluate(regularized.gammainccinv, out, a=a, p=p)
+
+
+@compiles_to(regularized.betainc)
+def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, out: Out = None) -> Floats:
+    """Return I(x; a, b), the regularised incomplete beta function, for positive `a` and `b`."""
+    return evaluate(regularized.betainc, out, a=a, b=b, x=x)
+
+
+@compiles_to(regularized.betaincc)
+def betaincc(a: ArrayLike, b: ArrayLike, x: ArrayLike, out: Out = None) -> Floats:
+    """Return ``1 - I(x; a, b)``, accurate where it is small."""
+    return evaluate(regularized.betaincc, out, a=a, b=b, x=x)
+
+
+@compiles_to(regularized.log_betainc)
+def log_betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, out: Out = None) -> Floats:
+    """Return the logarithm of `betainc`, accurate in both tails."""
+    return evaluate(regularized.log_betainc, out, a=a, b=b, x=x)
+
+
+@compiles_to(regularized.log_betaincc)
+def log_betaincc(a: ArrayLike, b: ArrayLike, x: ArrayLike, out: Out = None) -> Floats:
+    """Return the logarithm of `betaincc`, accurate in both tails."""
+    return evaluate(regularized.log_betaincc, out, a=a, b=b, x=x)
+
+
+@compiles_to(regularized.betaincinv)
+def betaincinv(a: ArrayLike, b: ArrayLike, p: ArrayLike, out: Out = None) -> Floats:
+    """Return the x at which `betainc` is `p`."""
+    return evaluate(regularized.betaincinv, out, a=a, b=b, p=p)
+
+
+@compiles_to(regularized.betainccinv)
+def betainccinv(a: ArrayLike, b: ArrayLike, p: ArrayLike, out: Out = None) -> Floats:
+    """Return the x at which `betaincc` is `p`."""
+    return evaluate(regularized.betainccinv, out, a=a, b=b, p=p)
 
 
 def _require_gamma_domain(a: Any, d: Any) -> None:

@@ -27,7 +27,7 @@ def run(row):
     target = getattr(nbdist, row["on"])
     if row["on"] != "special":
         build = getattr(target, row["make"]) if "make" in row else target
-        options = "singular", "penalize"
+        options = "singular", "penalize", "d"
         params = {k: v if k in options else number(v) for k, v in row["params"].items()}
         with warnings.catch_warnings(action="ignore", category=nbdist.FitWarning):
             target = build(**params)

@@ -1,7 +1,7 @@
 """A row for each family. The contract tests and the benchmarks run over this table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,6 +22,8 @@ class Row:
     """For each parameter in order: two good values, then a bad one."""
     build: Callable | None = None
     """Takes the parameters by position, if the class itself does not."""
+    fixed: dict = field(default_factory=dict)
+    """Members that a batch cannot vary."""
 
     @property
     def cls(self):
@@ -31,11 +33,15 @@ class Row:
         return {name: values[which] for name, values in self.choices.items()}
 
     def make(self, which=0, **changes):
-        return self.cls(**self.params(which) | changes)
+        return self.cls(**self.fixed | self.params(which) | changes)
 
     def batch(self):
         """Return both distributions as one."""
-        return self.cls(**{name: np.array(values[:2]) for name, values in self.choices.items()})
+        return self.make(**{name: np.array(values[:2]) for name, values in self.choices.items()})
+
+    @property
+    def density(self):
+        return "logpmf" if self.has("logpmf") else "logpdf"
 
     def has(self, member):
         return hasattr(self.cls, member)
@@ -72,6 +78,24 @@ TABLE = [
     Row("MatrixT", {"df": DF, "loc": MATRIX, "rowscale": ROWS, "colscale": COV}),
     Row("Wishart", {"df": (9.5, 4.0, 2.0), "scale": COV}),
     Row("InverseWishart", {"df": (14.5, 20.0, 1.5), "scale": COV}),
+    Row("Gamma", {"shape": (3.5, 0.8, 0.0), "scale": SCALE}),
+    Row("InverseGamma", {"shape": (12.5, 30.0, np.inf), "scale": SCALE}),
+    Row("Beta", {"a": (2.5, 0.7, -1.0), "b": (4.0, 1.5, np.inf)}),
+    Row("LogNormal", {"mu": LOC, "sigma": (0.4, 0.1, 0.0)}),
+    Row("HalfStudentT", {"df": DF, "scale": SCALE}),
 ]
+"""The families whose points can move freely, which the contract tests rely on."""
+
+CONFINED = [
+    Row("Dirichlet", {"alpha": (U3**2, 20 * V3**2, U3)}),
+    Row("LKJCholesky", {"eta": (2.5, 0.6, 0.0)}, lambda eta: nbdist.LKJCholesky(3, eta), {"d": 3}),
+    Row("Poisson", {"rate": (3.5, 60.0, -1.0)}),
+    Row("Binomial", {"n": (12.0, 200.0, 2.5), "p": (0.3, 0.8, 1.5)}),
+    Row("NegativeBinomial", {"mean": (9.5, 0.7, np.inf), "dispersion": (2.0, 14.0, 0.0)}),
+    Row("Categorical", {"logits": (U3, V3, U3 * np.inf)}),
+]
+"""Those on the counts, or on a surface. They have a contract of their own."""
+
+EVERY = TABLE + CONFINED
 
 CDF_GROUP = ("cdf", "sf", "logcdf", "logsf", "ppf", "isf")

@@ -1,11 +1,12 @@
 """The manual's programs, each against an answer that is known another way."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import nbdist
 
@@ -136,3 +137,112 @@ def test_larger_than_memory():
     cov = np.eye(8) + 0.5
     exact = -(np.linalg.slogdet(2 * np.pi * cov)[1] + np.trace(np.linalg.inv(cov))) / 2
     assert_allclose(larger_than_memory.main(50_000_000), exact, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_hierarchical_regression():
+    from docs.examples import hierarchical as example
+
+    X, y = example.data()
+    (J, n), estimates = y.shape, np.linalg.lstsq(X, y.T)[0].T
+    centre, squares = estimates.mean(0), np.sum((y - estimates @ X.T) ** 2)
+
+    def log_normal(S, scatter, count):
+        inner = np.trace(np.linalg.solve(S, scatter), axis1=1, axis2=2)
+        return -(count * np.linalg.slogdet(S)[1] + inner) / 2
+
+    def log_density(*u):
+        """Integrate beta and the effects out."""
+        scales, rho = np.exp(np.hstack(u[:3])), np.tanh(u[3][:, 0])
+        R = np.eye(2) + rho[:, None, None] * (1 - np.eye(2))
+        S = R * scales[:, :2, None] * scales[:, None, :2]
+        S += scales[:, 2, None, None] ** 2 * np.linalg.inv(X.T @ X)
+        value = log_normal(S, J * np.cov(estimates.T, ddof=0), J - 1)
+        value += log_normal(S / J + 100 * np.eye(2), np.outer(centre, centre), 1)
+        value -= J * (n - 2) * u[2][:, 0] + squares / 2 / scales[:, 2] ** 2
+        return (
+            value
+            + np.sum(stats.t.logpdf(scales, 3, 0, 2.5) + np.log(scales), 1)
+            + 2 * np.log1p(-(rho**2))
+        )
+
+    assert_posterior(example.sample(X, y, 2500)[:, :4], log_density, 22)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_count_regression():
+    from docs.examples import count_regression as example
+
+    X, y = example.data()
+
+    def log_density(u, a, b):
+        r, mean = np.exp(u), np.exp(a + b * X[:, 1])
+        prior = stats.gamma.logpdf(r, 2, scale=10) + u - (a**2 + b**2) / 50
+        return stats.nbinom.logpmf(y, r, r / (r + mean)).sum(1) + prior[:, 0]
+
+    assert_posterior(example.sample(X, y, 2500), log_density, 20)
+
+
+def test_mixture_gibbs():
+    from docs.examples import mixture_gibbs as example
+
+    X, species = example.data()
+    labels = example.sample(X, 3, 600, np.random.default_rng(0))[100:]
+    together = (labels[:, :, None] == labels[:, None]).mean(0) > 0.5
+    assert np.mean(together == (species[:, None] == species)) > 0.9
+
+    def log_evidence(own):
+        n, kappa, total = len(own), len(own) + example.KAPPA, own.sum(0)
+        S = example.SCALE * np.eye(2) + own.T @ own - np.outer(total, total) / kappa
+        half = (example.DF + n) / 2
+        value = special.multigammaln(half, 2) - half * np.linalg.slogdet(S)[1] - np.log(kappa)
+        return value + special.gammaln(1 + n)
+
+    # Eight rows have few enough labellings to list.
+    X = X[[30, 60, 70, 80, 90, 110, 120, 130]]
+    every = np.array(list(itertools.product([0, 1], repeat=8)))
+    shares = special.softmax([log_evidence(X[z == 0]) + log_evidence(X[z == 1]) for z in every])
+    exact = np.tensordot(shares, every[:, :, None] == every[:, None], 1)
+    labels = example.sample(X, 2, 150_000, np.random.default_rng(0))
+    assert_allclose((labels[:, :, None] == labels[:, None]).mean(0), exact, atol=0.02)
+
+
+@pytest.mark.slow
+def test_inside_jax():
+    jax = pytest.importorskip("jax")
+    from docs.examples import in_jax as example
+
+    x = np.linspace(-1, 1, 50)
+    y, norm = nbdist.SkewNormal(3.0, x).rvs(rng=0), jax.scipy.stats.norm
+
+    def by_jax(alpha, loc, scale):
+        return (
+            np.log(2) + norm.logpdf(y, loc, scale) + norm.logcdf(alpha * (y - loc) / scale)
+        ).sum()
+
+    def both(loglik):
+        f = jax.value_and_grad(lambda u: 2 * loglik(u[0], u[1] * x, jax.numpy.exp(u[2])))
+        return np.column_stack(jax.jit(jax.vmap(f))(np.array([[1.0, 0.5, 0.2], [2.0, 1.0, 0.0]])))
+
+    assert_allclose(both(example.skew_normal_loglik(y)), both(by_jax), 1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_inside_pymc():
+    pm = pytest.importorskip("pymc")
+    from docs.examples import in_pymc as example
+
+    x, y = example.data()
+    trace = pm.sample(
+        2000, model=example.model(x, y), cores=1, chains=2, random_seed=0, progressbar=False
+    )
+    draws = np.column_stack(
+        [np.ravel(trace.posterior[name]) for name in ("slope", "alpha", "scale")]
+    )
+
+    def log_density(slope, alpha, scale):
+        prior = stats.norm(0, 3).logpdf([slope, alpha, scale]).sum(0)[:, 0]
+        return stats.skewnorm.logpdf(y, alpha, slope * x, scale).sum(1) + prior
+
+    assert_posterior(draws, log_density, 25)

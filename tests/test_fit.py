@@ -59,7 +59,7 @@ def test_weights_are_frequencies(row, rng):
     assert_allclose(weighted.logpdf(x[counts > 0]), repeated.logpdf(x[counts > 0]), atol=1e-4)
 
 
-@each_family
+@pytest.mark.parametrize("row", [r for r in TABLE if r.name != "Beta"], ids=lambda row: row.name)
 def test_units_change_nothing_else(row):
     x = row.make().rvs(1500, rng=3)
     unit = np.array([1e-9, 1.0, 1e7]) if x.ndim == 2 else 1e-200 if x.ndim == 1 else 1e12
@@ -86,8 +86,8 @@ def test_bad_input(row):
     ]:
         with pytest.raises(ValueError, match=message):
             row.cls.fit(*args)
-    with pytest.raises(TypeError, match="no parameter 'sigma'"):
-        row.cls.fit(x, sigma=1.0)
+    with pytest.raises(TypeError, match="no parameter 'width'"):
+        row.cls.fit(x, width=1.0)
     for name, values in row.choices.items():
         with pytest.raises(ValueError, match=name):
             row.cls.fit(x, **bounds(row) | {name: values[2]})

@@ -130,12 +130,12 @@ def test_the_constructor_copies():
         (lambda x: GLOBAL.var, "only in Python"),
         (lambda x: GLOBAL.logpdf(1.0), "takes a vector"),
         (lambda x: GLOBAL.rvs(3), "Generator"),
-        (lambda x: MultivariateNormal(x, x), "mean must be a real array with 1 axes"),
-        (lambda x: Normal(x), "Build a batch in Python"),
+        (lambda x: MultivariateNormal(1.0, x), "mean must be a real array with 1 axes"),
+        (lambda x: Normal((1.0, 2.0)), "loc must be a number or a real array"),
         (lambda x: MultivariateT(1.0, x[0], x, singular="spark"), "singular must be one of"),
         (lambda x: nbdist.linalg.cho_solve(x, x), "one matrix and one vector"),
         (lambda x: nbdist.special.ndtr(x), "loop over an array"),
-        (lambda x: BATCH.logpdf(1.0), r"write dist\[i\].logpdf"),
+        (lambda x: nbdist.Binomial(x, 0.5).support, r"write dist\[i\].support"),
     ],
 )
 def test_misuse_says_what_to_write(body, advice):

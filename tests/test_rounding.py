@@ -61,7 +61,9 @@ def test_float32_points_on_a_bound(rng):
     assert dist.logpdf(np.nextafter(x.max(), 1)) == -np.inf
 
 
-@pytest.mark.parametrize("row", [r for r in TABLE if r.has("cdf")], ids=lambda row: row.name)
+@pytest.mark.parametrize(
+    "row", [r for r in TABLE if r.has("cdf") and r.has("loc")], ids=lambda row: row.name
+)
 def test_a_result_has_the_precision_that_it_reports(row):
     x = (1000 + 0.01 * row.make().rvs(3000, rng=3)).astype(np.float32)
     fitted = row.cls.fit(x, **{"tau": -0.7} if row.has("tau") else {})

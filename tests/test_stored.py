@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import nbdist
 from nbdist import Covariance, MultivariateNormal
-from tests.table import S3, TABLE, U3
+from tests.table import EVERY, S3, U3
 
 STORED = Path(__file__).with_name("stored")
 
@@ -32,7 +32,7 @@ def members():
         Covariance.from_diagonal(U3**2),
     ]
     return [
-        *[row.make() for row in TABLE],
+        *[row.make() for row in EVERY],
         *[MultivariateNormal(U3, cov) for cov in forms],
         MultivariateNormal(U3, np.ones((3, 3)), singular="spark"),
         MultivariateNormal.from_canonical(U3, S3),
@@ -41,22 +41,27 @@ def members():
         MultivariateNormal(U3, Covariance.from_factor(S3[:, :2], slack=1e-9)),
         MultivariateNormal(U3, np.diag([1.0, -1.0, 2.0]), singular="spark").astype(np.float32),
         nbdist.MultivariateT(4.0, U3, S3).conditional([0], [[1.0], [2.0]]),
+        nbdist.Binomial.from_logits(3, 40.0),
         Doubled(1.0, 2.0),
         MultivariateNormal(U3, named),
         MultivariateNormal(U3, Covariance.from_precision(named)),
     ]
 
 
+def score(dist, x):
+    return dist.logpmf(x) if hasattr(dist, "logpmf") else dist.logpdf(x)
+
+
 def record():
     """Return what a new release adds to tests/stored: distributions, points and scores."""
-    return pickle.dumps([(d, x := d.rvs(rng=0), d.logpdf(x), repr(d)) for d in members()])
+    return pickle.dumps([(d, x := d.rvs(rng=0), score(d, x), repr(d)) for d in members()])
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("*.pickle")), ids=lambda p: p.stem)
 def test_an_old_pickle_opens_whole(path):
     for dist, x, logpdf, text in pickle.loads(path.read_bytes()):
         assert repr(dist) == text
-        assert_allclose(dist.logpdf(x), logpdf, rtol=1e3 * np.finfo(dist.dtype).eps)
+        assert_allclose(score(dist, x), logpdf, rtol=1e3 * np.finfo(dist.dtype).eps)
 
 
 def test_names_are_stored():

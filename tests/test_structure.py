@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import nbdist
-from tests.table import TABLE
+from tests.table import EVERY
 
 PACKAGE = Path(nbdist.__file__).parent
 
@@ -17,7 +17,7 @@ def public(cls):
 
 def test_public_members_have_real_types(tmp_path):
     lines = ["import nbdist"]
-    for k, cls in enumerate([nbdist.Covariance, nbdist.Domain, *[row.cls for row in TABLE]]):
+    for k, cls in enumerate([nbdist.Covariance, nbdist.Domain, *[row.cls for row in EVERY]]):
         names = set(public(cls)) - {"kernels", "Gradient", "plot", "accepts", "bounds"}
         lines += [f"it{k}: nbdist.{cls.__name__}", *[f"reveal_type(it{k}.{n})" for n in names]]
     for module in nbdist.special, nbdist.linalg, nbdist.random:

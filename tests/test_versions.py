@@ -8,21 +8,21 @@ from numpy.testing import assert_allclose
 import nbdist
 from nbdist._jit import Result
 from tests import manual
-from tests.table import TABLE
+from tests.table import EVERY
 
 
-@pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
+@pytest.mark.parametrize("row", EVERY, ids=lambda row: row.name)
 def test_each_family_from_python_and_under_njit(row):
     cls = numba.njit(row.build) if row.build else row.cls
 
     @numba.njit
     def use(params, x):
         dist = cls(*params)
-        return dist.logpdf(x[0]), dist.loglik_and_grad(x)[0], dist.draw(1, 2)
+        return dist.loglik(x[0]), dist.loglik_and_grad(x)[0], dist.draw(1, 2)
 
     dist = row.make()
     x = dist.rvs(40, rng=1)
-    logpdf = dist.logpdf(x)
+    logpdf = getattr(dist, row.density)(x)
     expect = logpdf[0], logpdf.sum(), dist.draw(1, 2)
     for got, wanted in zip(use(tuple(row.params().values()), x), expect, strict=True):
         assert_allclose(got, wanted, rtol=1e-12)

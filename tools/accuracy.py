@@ -3,10 +3,10 @@
 import numpy as np
 
 from tests import cases, ulps
-from tests.table import TABLE
+from tests.table import EVERY
 
 COLUMNS = {
-    "Density": ("logpdf", "pdf"),
+    "Density": ("logpdf", "logpmf", "pdf"),
     "cdf, sf and their logs": ("cdf", "sf", "logcdf", "logsf"),
     "Quantiles": ("ppf", "isf"),
     "Mean, variance": ("mean", "var", "cov"),
@@ -34,7 +34,7 @@ def show(*cells):
 if __name__ == "__main__":
     show("", *COLUMNS)
     show(*["---"] * (1 + len(COLUMNS)))
-    for row in TABLE:
+    for row in EVERY:
         show(f"`{row.name}`", *[worst(row.name, *members) for members in COLUMNS.values()])
     print("\n| `special` | float64 | float32 |\n|---|---|---|")
     for name in ulps.FUNCTIONS:
@@ -42,5 +42,5 @@ if __name__ == "__main__":
             f"{ulps.worst(name, dtype, 5000)[0]:.1f} ulp" for dtype in (np.float64, np.float32)
         ]
         print(f"| `{name}` |", " | ".join(cells), "|")
-    for name in "log_ndtr_diff", "owens_t", "bvn_cdf", "multigammaln", "multidigamma":
+    for name in "log_ndtr_diff", "owens_t", "bvn_cdf", "multigammaln", "multidigamma", "betaln":
         print(f"| `{name}` | {worst('special', name)} | |")

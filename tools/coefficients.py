@@ -63,6 +63,13 @@ def log_series(z):
     return (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z
 
 
+def stirling(w):
+    a = 1 / w
+    return (mp.loggamma(a) - (a - 0.5) * mp.log(a) + a - mp.log(2 * mp.pi) / 2) * a
+
+
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
+
 # name: (what is fitted, function, points, float32 degrees, float64 degrees)
 FITS = {
     "EXP": (
@@ -92,6 +99,41 @@ FITS = {
         nodes(0, 10),
         (4, 5),
         (10, 11),
+    ),
+    "STIRLING": (
+        "a (lgamma(a) - (a - 1/2) log(a) + a - log(2 pi) / 2) in w = 1 / a, for a >= 1",
+        stirling,
+        nodes(0, 1),
+        (3, 4),
+        (9, 10),
+    ),
+    "DIGAMMA_ERROR": (
+        "a (log(a) - psi(a)) in w = 1 / a, for a >= 1",
+        lambda w: (-mp.log(w) - mp.digamma(1 / w)) / w,
+        nodes(0, 1),
+        (4, 4),
+        (10, 10),
+    ),
+    "LOG_GAMMA": (
+        "lgamma(1 + t) / (t (t - 1)), for t from 0 to 3",
+        lambda t: mp.loggamma(1 + t) / (t * (t - 1)),
+        nodes(0, 3),
+        (3, 4),
+        (8, 8),
+    ),
+    "DIGAMMA": (
+        "psi(1 + t) / (1 + t - root), for t from 0 to 2",
+        lambda t: mp.digamma(1 + t) / (1 + t - DIGAMMA_ROOT),
+        nodes(0, 2),
+        (3, 3),
+        (6, 7),
+    ),
+    "SINE": (
+        "sin(pi t) / t in z = t**2, for |t| <= 1/2",
+        lambda z: mp.sinpi(mp.sqrt(z)) / mp.sqrt(z),
+        nodes(0, 0.25),
+        (4,),
+        (8,),
     ),
 }
 

@@ -32,6 +32,17 @@ MEMBERS = {
     "Wishart": ({"scale": ONE}, "df", [3, 10]),
     "InverseWishart": ({"scale": ONE}, "df", [3, 10]),
     "SkewSymmetric": ({"base": nbdist.Normal(), "w": CUBIC, "G": nbdist.Normal()}, "tau", [0, -1]),
+    "Gamma": ({}, "shape", [1, 5]),
+    "InverseGamma": ({}, "shape", [3, 6]),
+    "LogNormal": ({}, "sigma", [0.25, 0.8]),
+    "HalfStudentT": ({}, "df", [30, 3]),
+    "Beta": ({"b": 4}, "a", [1.5, 9]),
+    "Dirichlet": ({}, "alpha", [[2, 3, 5], [6, 15, 30]]),
+    "LKJCholesky": ({"d": 3}, "eta", [1, 8]),
+    "Poisson": ({}, "rate", [2, 10]),
+    "Binomial": ({"n": 20}, "p", [0.1, 0.6]),
+    "NegativeBinomial": ({"mean": 6}, "dispersion", [2, 30]),
+    "Categorical": ({}, "logits", [[0, 0, 0, 0], [0, 2, -1, 1]]),
 }
 
 if __name__ == "__main__":

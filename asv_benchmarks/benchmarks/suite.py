@@ -4,12 +4,12 @@ import numba
 import numpy as np
 
 import nbdist
-from tests.table import CDF_GROUP, TABLE
+from tests.table import CDF_GROUP, EVERY
 
-from . import covariances, inference, overheads, scoring  # noqa: F401 (they add workloads)
+from . import covariances, inference, models, overheads, scoring  # noqa: F401 (they add workloads)
 from .workload import WORKLOADS
 
-ROWS = {row.name: row for row in TABLE}
+ROWS = {row.name: row for row in EVERY}
 THREADS = sorted({1, numba.config.NUMBA_NUM_THREADS})
 
 
@@ -24,6 +24,8 @@ class BesidePeers:
             "numba-stats",
             "scikit-learn",
             "LAPACK",
+            "NumPy",
+            "Numba",
             "by hand",
             "plain",
         ],
@@ -52,7 +54,7 @@ class FirstCall:
 
 
 class EveryMethod:
-    methods = ("logpdf", "pdf", "log_weight", "loglik", "mahalanobis", "rvs", *CDF_GROUP)
+    methods = ("logpdf", "logpmf", "pdf", "log_weight", "loglik", "mahalanobis", "rvs", *CDF_GROUP)
     params = (
         list(ROWS),
         [*methods, "grad_logpdf", "loglik_and_grad"],
@@ -96,7 +98,7 @@ class Fit:
 
     def setup(self, family):
         row = ROWS[family]
-        self.bounds = {k: v for k, v in row.params().items() if k in ("lower", "upper")}
+        self.bounds = {k: v for k, v in row.params().items() if k in ("lower", "upper", "n")}
         self.cls, self.x = row.cls, row.make().rvs(10**4, rng=3)
         self.time_fit(family)
 
@@ -111,5 +113,5 @@ class ColdStart:
 
     def timeraw_first_call(self, family):
         dist = ROWS[family].make()
-        code = f"import nbdist; nbdist.{dist!r}.logpdf({dist.rvs(2, rng=0).tolist()})"
+        code = f"import nbdist; nbdist.{dist!r}.loglik({dist.rvs(2, rng=0).tolist()})"
         return code, "import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp()"

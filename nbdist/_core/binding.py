@@ -40,7 +40,7 @@ from nbdist._jit.sources import are_ours, sources_of
 from nbdist._jit.text import Source
 from nbdist.kernels import domains, guards
 from nbdist.kernels.linalg.tangent import as_tangent
-from nbdist.kernels.special.elementary import exp, weighted
+from nbdist.kernels.special.elementary import exp, floor, weighted
 
 LOG_DENSITIES = ("logpdf", "log_weight", "loglik", "score")
 """Methods that give -inf, not NaN, for a distribution that is not valid."""
@@ -212,7 +212,7 @@ class _Binder(Source):
         """Write one of the cdf group, which needs no kernel outside the support."""
         if self.method in _LIMITS:
             if self.kind.discrete:
-                self.lines.append(f"_x = {self.call(guards.floor, '_x')}")
+                self.lines.append(f"_x = {self.call(floor, '_x')}")
             lower, upper = self.ends()
             limits = [self.call(like, "_x", self.refer(float(end))) for end in _LIMITS[self.method]]
             inside = self.call(domains.is_between, "_x", lower, upper)

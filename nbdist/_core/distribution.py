@@ -13,7 +13,9 @@ from nbdist._core.domains import INTEGER, Domain
 from nbdist._core.family import Family
 from nbdist._engine import elementwise
 from nbdist._engine.arrays import Floats, Out, as_bits, floats
+from nbdist._engine.entries import on_point
 from nbdist._engine.formula import Counters
+from nbdist.kernels import normal, random
 from nbdist.kernels.special import gaussian
 
 if TYPE_CHECKING:
@@ -98,9 +100,16 @@ class Distribution(Family):
             rng = random_state
         if isinstance(rng, np.random.RandomState):
             words = rng.randint(2**64, size=2, dtype=np.uint64)
+        elif size is None and out is None and not self.batch_shape and self._kind.is_normal:
+            return self._one_normal(np.random.default_rng(rng).standard_normal())  # type: ignore[arg-type]
         else:
             words = np.random.default_rng(rng).integers(2**64, size=2, dtype=np.uint64)  # type: ignore[arg-type]
         return self._draws(Counters(*words.tolist()), size, out)
+
+    def _one_normal(self, z: float) -> Any:
+        locate = on_point(elementwise.formula_for(normal.located), self.dtype)
+        value = locate((z, self._fields["loc"], self._fields["scale"]))
+        return self.dtype.type(value if self.valid else np.nan)
 
     def draw(self, key: int, counter: int, out: Out = None, work: Out = None) -> NDArray[Any]:
         """Return one draw, as a pure function of two 64-bit integers.
@@ -108,12 +117,14 @@ class Distribution(Family):
         Use it in ``prange`` and on a GPU, and never use a pair twice. One call uses one
         counter, for a batch too.
         """
-        pair = [int(as_bits(key, "key")), int(as_bits(counter, "counter"))]
+        pair: Any = [
+            np.uint64(int(as_bits(key, "key"))),
+            np.uint64(int(as_bits(counter, "counter"))),
+        ]
         if self.batch_shape:
-            # The members take consecutive counters, so the pair is hashed to a place of their own.
-            words = [number >> shift & 0xFFFFFFFF for number in pair for shift in (0, 32)]
-            pair = np.random.SeedSequence(words).generate_state(2, np.uint64).tolist()
-        return self._draws(Counters(*pair), self.batch_shape, out)
+            with np.errstate(over="ignore"):
+                pair = random.batch_start(*pair)
+        return self._draws(Counters(*map(int, pair)), self.batch_shape, out)
 
     def _draws(self, counters: Counters, size: Any, out: Any) -> NDArray[Any]:
         return calls.sample(self, counters, size, out)

@@ -126,7 +126,11 @@ class Domain:
         """As a distribution's `support`, have its parameters' values in place of their names."""
         if dist is None or self.accepts or not self.bounds:
             return self
-        lower, upper = (dist._float64(e)[()] if isinstance(e, str) else e for e in self.bounds)
+        return self._with_ends(
+            *[dist._float64(e)[()] if isinstance(e, str) else e for e in self.bounds]
+        )
+
+    def _with_ends(self, lower: Any, upper: Any) -> "Domain":
         text = self.text if np.ndim(lower + upper) else _interval_text(lower, upper, self.whole)
         return dataclasses.replace(self, text=text, bounds=(lower, upper))
 

@@ -52,6 +52,8 @@ class Family(Immutable):
     Gradient: ClassVar[Any]
 
     _members: ClassVar[dict[str, Member[Any, Any]]] = {}
+    _dropped: ClassVar[tuple[str, ...]] = ()
+    """Inherited members that this class replaces by others."""
     _discrete: ClassVar[bool] = False
     _compiled: ClassVar[dict[str, Any]] = {}
     """The typers of the properties and methods that only this family has in compiled code."""
@@ -74,6 +76,8 @@ class Family(Immutable):
     _kind: Kind
     _described: tuple[Any, ...]
     _lengths: dict[str, int]
+    _ndims: tuple[int, ...]
+    """The number of batch axes in each member."""
     _precision: np.dtype[Any] | None
     """`dtype`, or None if every parameter is a Python number, which does not promote."""
     _labels: Labels = {}  # noqa: RUF012 (never changed in place)
@@ -87,6 +91,8 @@ class Family(Immutable):
         own = {name: value for name, value in vars(cls).items() if isinstance(value, Member)}
         bases = [vars(base).get("_members", {}) for base in cls.__mro__[:0:-1]]
         cls._members = {name: member for each in (*bases, own) for name, member in each.items()}
+        for name in cls._members.keys() & vars(cls).get("_dropped", ()):
+            del cls._members[name]
         mistakes.check(cls, own)
         wiring.supply_constructor(cls, own)
         fields = [name for name, member in cls._members.items() if member.has_gradient]

@@ -11,12 +11,14 @@ from typing import Any
 
 from nbdist._core import declaration
 from nbdist._core.declaration import OPTIONAL_METHODS, arguments, has_kernel, requests
+from nbdist._core.domains import REAL
 from nbdist._core.members import MatrixParameter, Parameter, Part, Table
 from nbdist._core.packing import CAUSES
 from nbdist._core.structures import Form
 from nbdist._engine.formula import NUMBER, Role, Slot
 from nbdist._jit.calls import cached
 from nbdist._jit.sources import are_ours, digest, sources_of, version
+from nbdist.kernels import normal
 
 UNKNOWN, OUT_OF_RANGE = 1, 2
 """The numbers of the faults that every kind has."""
@@ -97,6 +99,11 @@ class Kind:
         for name, part in self.parts.items():
             found |= {f"{name}__{field}": each for field, each in part.matrices.items()}
         return found
+
+    @functools.cached_property
+    def is_normal(self) -> bool:
+        """Whether it draws as `Normal` does. A `Generator`'s ziggurat is quicker for one draw."""
+        return self.kernel("draw") is normal.draw and self.support is REAL
 
     @functools.cached_property
     def ends(self) -> tuple[str, ...]:

@@ -63,6 +63,7 @@ def measure(family: Any, *described: tuple[Any, ...]) -> dict[str, Any]:
         "_precision": arrays.promote(*dtypes) if dtypes else None,
         "_kind": kind,
         "_described": described,
+        "_ndims": tuple(map(len, batches.values())),
         "_plans": {},
         "_lengths": {axis: length for axis, (length, _) in lengths.items()},
     }

@@ -118,6 +118,22 @@ def _contours(dist: Any, data: Any, draws: Any, ax: Any, style: dict[str, Any]) 
         ax.clabel(drawn, roomy, fmt=names, fontsize=8)
 
 
+def points_for(dist: Any, data: Any) -> Any:
+    """Check that one distribution can be drawn, and return the finite rows of `data`, flattened."""
+    shape, size = dist.event_shape, math.prod(dist.event_shape)
+    if dist.batch_shape:
+        raise ValueError(f"this is a batch of shape {dist.batch_shape}: plot one member, dist[i]")
+    dist.check()
+    points = np.empty((0, *shape))
+    if data is not None:
+        axes = "" if size == 1 and np.ndim(data) == 1 else dist._kind.event_axes
+        points = arrays.floats(labels.matched(dict(dist._labels), "data", data, axes), "data")
+    if points.shape[1:] != shape and not (size == 1 and points.size == len(points)):
+        raise ValueError(f"data has shape {points.shape}, but a point has shape {shape}")
+    points = points.reshape(-1, size).astype(float)
+    return points[np.isfinite(points).all(1)]
+
+
 def plot(dist: Any, data: Any, ax: Any, style: dict[str, Any]) -> Any:
     """Draw a distribution over data, as `Distribution.plot` describes."""
     try:
@@ -126,23 +142,10 @@ def plot(dist: Any, data: Any, ax: Any, style: dict[str, Any]) -> Any:
         raise ImportError("plot needs matplotlib: install nbdist with its [plot] extra.") from error
 
     shape, size = dist.event_shape, math.prod(dist.event_shape)
-    if dist.batch_shape:
-        raise ValueError(f"this is a batch of shape {dist.batch_shape}: plot one member, dist[i]")
-    if size > 2:
+    if size > 2 and not dist.batch_shape:
         how = "dist.marginal([0, 1])" if hasattr(dist, "marginal") else "a marginal of it"
         raise ValueError(f"plot shows one or two dimensions, not shape {shape}: plot {how}")
-    dist.check()
-    known, axes = dict(dist._labels), dist._kind.event_axes
-    points = np.empty((0, *shape))
-    if data is not None:
-        is_column = size == 1 and np.ndim(data) == 1
-        points = arrays.floats(
-            labels.matched(known, "data", data, "" if is_column else axes), "data"
-        )
-    if points.shape[1:] != shape and not (size == 1 and points.size == len(points)):
-        raise ValueError(f"data has shape {points.shape}, but a point has shape {shape}")
-    points = points.reshape(-1, size).astype(float)
-    points = points[np.isfinite(points).all(1)]
+    points, known, axes = points_for(dist, data), dist._labels, dist._kind.event_axes
     draws = points  # they show where the mass lies, if the family has no draws of its own
     if "draw" in dist._kind.methods or not len(points):
         draws = dist.astype(float).rvs(40_000, rng=0).reshape(-1, size).astype(float)

@@ -106,10 +106,9 @@ class Number(Operand):
         return self.context.cast(self.builder, value, self.lanes(stored), self.type)
 
     def finish(self, outer: ir.Value, inner: ir.Value, count: ir.Value, value: Any) -> None:
-        if self.slot.role is Role.ADD:
-            value = self.builder.fadd(self.argument(outer, inner, count), value)
         if self.slot.is_output:
-            tiles.store(self.builder, self.points(outer, inner, count), value)
+            points = self.points(outer, inner, count)
+            tiles.store(self.builder, points, value, self.slot.role is Role.ADD)
 
 
 class View(Operand):

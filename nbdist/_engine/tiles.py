@@ -30,7 +30,8 @@ class Points(NamedTuple):
 
     @property
     def itemsize(self) -> ir.Constant:
-        return INTP(4 if isinstance(self.item, ir.FloatType) else 8)
+        bits = 32 if isinstance(self.item, ir.FloatType) else getattr(self.item, "width", 64)
+        return INTP(bits // 8)
 
     def pointer(self, builder: ir.IRBuilder, index: ir.Value, ty: ir.Type = None) -> ir.Value:
         address = builder.gep(self.data, [builder.mul(index, self.stride)])
@@ -82,18 +83,23 @@ def load(builder: ir.IRBuilder, points: Points, width: int) -> ir.Value:
     return builder.load(result)
 
 
-def store(builder: ir.IRBuilder, points: Points, value: ir.Value) -> None:
-    """Emit a store of one number a point."""
+def store(builder: ir.IRBuilder, points: Points, value: ir.Value, add: bool = False) -> None:
+    """Emit a store of, or an addition of, one number a point."""
     first = points.pointer(builder, INTP(0), value.type)
+
+    def at_once() -> None:
+        total = builder.fadd(builder.load(first, align=1), value) if add else value
+        builder.store(total, first, align=1)
+
     if not isinstance(value.type, ir.VectorType):
-        builder.store(value, first, align=1)
+        at_once()
         return
     with builder.if_else(points.is_dense(builder, value.type.count)) as (dense, strided):
         with dense:
-            builder.store(value, first, align=1)
+            at_once()
         with strided:
             spill = cgutils.alloca_once_value(builder, value)
-            scatter(builder, points, spill)
+            scatter(builder, points, spill, add)
 
 
 def scatter(builder: ir.IRBuilder, points: Points, lanes: ir.Value, add: bool = False) -> None:

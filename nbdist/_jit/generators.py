@@ -1,9 +1,12 @@
 """Take bits from a NumPy `Generator` in compiled code, from any number of threads."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.np.random.distributions import random_standard_normal
 
 from nbdist._jit.calls import Call, primitive
 
@@ -12,11 +15,14 @@ _LOCKS, _APART = (
     16,
 )  # each has a cache line, so threads with generators of their own rarely meet
 _WORD = ir.IntType(64)
+_BITS = types.NumPyRandomBitGeneratorType("bit_generator")
 
 
-def _emit(context: Any, builder: ir.IRBuilder, value: Any, ty: types.Type) -> Any:
+@contextlib.contextmanager
+def _locked(context: Any, builder: ir.IRBuilder, value: Any, ty: types.Type) -> Iterator[Any]:
+    """Emit the body while a generator's lock is held, and give it the bit generator."""
     rng = cgutils.create_struct_proxy(ty)(context, builder, value)
-    source = cgutils.create_struct_proxy(types.NumPyRandomBitGeneratorType("bit_generator"))
+    source = cgutils.create_struct_proxy(_BITS)
     bits = source(context, builder, rng.bit_generator)
 
     name, table = "nbdist_generator_locks", ir.ArrayType(cgutils.int32_t, _LOCKS * _APART)
@@ -32,16 +38,37 @@ def _emit(context: Any, builder: ir.IRBuilder, value: Any, ty: types.Type) -> An
     taken = builder.atomic_rmw("xchg", lock, cgutils.int32_t(1), "acquire")
     builder.cbranch(cgutils.is_null(builder, taken), holding, waiting)
     builder.position_at_end(holding)
-    step = builder.inttoptr(bits.fnptr_next_uint64, ir.FunctionType(_WORD, [_WORD]).as_pointer())
-    words = [builder.call(step, [bits.state]) for _ in range(2)]
+    yield bits
     builder.store_atomic(cgutils.int32_t(0), lock, "release", 4)
-    return cgutils.pack_array(builder, words)
 
 
 def _type_two_words(context: Any, ty: types.Type) -> Call:
-    return Call(types.UniTuple(types.uint64, 2), lambda c, b, value: _emit(c, b, value, ty))
+    def emit(context: Any, builder: ir.IRBuilder, value: Any) -> Any:
+        with _locked(context, builder, value, ty) as bits:
+            form = ir.FunctionType(_WORD, [_WORD]).as_pointer()
+            step = builder.inttoptr(bits.fnptr_next_uint64, form)
+            words = [builder.call(step, [bits.state]) for _ in range(2)]
+        return cgutils.pack_array(builder, words)
+
+    return Call(types.UniTuple(types.uint64, 2), emit)
 
 
 @primitive(_type_two_words)
 def two_words(rng: Any) -> Any:
     """Return two uint64. Numba's own steps take no lock, and so repeat themselves in `prange`."""
+
+
+def _type_standard_normal(context: Any, ty: types.Type) -> Call:
+    def emit(context: Any, builder: ir.IRBuilder, value: Any) -> Any:
+        with _locked(context, builder, value, ty) as bits:
+            return context.compile_internal(
+                builder, random_standard_normal, types.float64(_BITS), [bits._getvalue()]
+            )
+
+    return Call(types.float64, emit)
+
+
+@primitive(_type_standard_normal)
+def standard_normal(rng: Any) -> float:
+    """Do as ``rng.standard_normal()``, under the same lock."""
+    return rng.standard_normal()

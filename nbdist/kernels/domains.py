@@ -37,6 +37,8 @@ from nbdist.kernels.special.elementary import (
     minimum,
 )
 
+_LOG_LARGEST = (88.72283, 709.782712893384)
+
 
 @kernel(simd=True)
 def is_number(x: Real) -> Mask:
@@ -75,6 +77,22 @@ def _grown(u: Real) -> Real:
 
 
 @kernel(simd=True)
+def _growth(u: Real) -> tuple[Real, Real, Real]:
+    """Return `_slope`'s results for `_grown`.
+
+    Where that has stopped at the largest float, the log-Jacobian turns and falls. If it rose on, a
+    posterior would be highest out there.
+    """
+    limit = by_precision(u, _LOG_LARGEST)
+    past = u > limit
+    return (
+        select(past, 0.0, _grown(u)),
+        select(past, 2.0 * limit - u, u),
+        select(past, -1.0, zero(u) + 1.0),
+    )
+
+
+@kernel(simd=True)
 def _slope(u: Real, lower: Real, upper: Real) -> tuple[Real, Real, Real]:
     """Return the derivative of `to_interval`, its logarithm, and that logarithm's derivative."""
     odds = exp(-abs(u))
@@ -82,10 +100,11 @@ def _slope(u: Real, lower: Real, upper: Real) -> tuple[Real, Real, Real]:
     logistic = (upper - lower) * odds / ((1.0 + odds) * (1.0 + odds))
     log_logistic = log(upper - lower) - abs(u) - 2.0 * log1p(odds)
     tanh = copysign(expm1(-abs(u)) / (1.0 + odds), u)
+    slope, log_slope, bend = _growth(u)
     return (
-        select(both, logistic, select(neither, 1.0, select(lower > -INF, _grown(u), -_grown(u)))),
-        select(both, log_logistic, select(neither, 0.0, u)),
-        select(both, -tanh, select(neither, zero(u), 1.0)),
+        select(both, logistic, select(neither, 1.0, select(lower > -INF, slope, -slope))),
+        select(both, log_logistic, select(neither, 0.0, log_slope)),
+        select(both, -tanh, select(neither, 0.0, bend)),
     )
 
 
@@ -192,7 +211,7 @@ def to_cholesky(u: Array, out: Array) -> Real:
         for j in range(i):
             out[i, j], out[j, i] = u[_place(i, j)], 0.0
         out[i, i] = _grown(u[_place(i, i)])
-        total += u[_place(i, i)]
+        total += _growth(u[_place(i, i)])[1]
     return total
 
 
@@ -206,8 +225,9 @@ def from_cholesky(x: Array, out: Array) -> None:
 @kernel
 def pull_from_cholesky(u: Array, x: Array, g: Array, out: Array) -> None:
     for i in range(len(x)):
+        slope, _, bend = _growth(u[_place(i, i)])
         for j in range(i + 1):
-            out[_place(i, j)] = fma(g[i, i], x[i, i], 1.0) if i == j else g[i, j]
+            out[_place(i, j)] = fma(g[i, i], slope, bend) if i == j else g[i, j]
 
 
 @kernel(simd=True)

@@ -12,11 +12,9 @@ from nbdist._jit import (
     fma,
     kernel,
     like,
-    rint,
     select,
     zero,
 )
-from nbdist.kernels.domains import off_the_ends
 from nbdist.kernels.special.elementary import (
     INF,
     NAN,
@@ -24,6 +22,7 @@ from nbdist.kernels.special.elementary import (
     isnan,
     maximum,
     minimum,
+    spacing,
 )
 
 
@@ -51,8 +50,10 @@ def snapped(x: Real, lower: Real, upper: Real, rounding: Real) -> Real:
 
 @kernel(simd=True)
 def within(draw: Real, unit: Real, lower: Real, upper: Real) -> Real:
-    """Return a draw that is finite and off the ends of its support, in the precision of `unit`."""
-    return off_the_ends(bounded(like(unit, draw)), like(unit, lower), like(unit, upper))
+    """Return the nearest finite number to a draw that is off the ends of its support."""
+    x = bounded(like(unit, draw))
+    step = select(x == like(unit, lower), spacing(x), -spacing(x))
+    return select((x == like(unit, lower)) ^ (x == like(unit, upper)), x + step, x)
 
 
 @kernel(simd=True)
@@ -60,13 +61,6 @@ def all_within(out: Array, unit: Real, lower: Real, upper: Real) -> None:
     """Do `within` to each entry of a draw."""
     for index in np.ndindex(out.shape):
         out[index] = within(out[index], unit, lower, upper)
-
-
-@kernel(simd=True)
-def floor(x: Real) -> Real:
-    """Return the greatest integer that is not above `x`."""
-    nearest = rint(x)
-    return select(nearest > x, nearest - 1.0, nearest)
 
 
 @kernel(simd=True)

@@ -9,14 +9,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbdist._jit import Real, any_lane, by_precision, copysign, kernel, like, select, sqrt
-from nbdist.kernels.special.elementary import EPSILON, INF, NAN, exp, log, log1p, minimum
+from nbdist._jit import Real, any_lane, by_precision, copysign, fma, kernel, like, select, sqrt
+from nbdist.kernels.special.elementary import (
+    EPSILON,
+    INF,
+    NAN,
+    TINY,
+    exp,
+    log,
+    log1p,
+    log_and_excess,
+    maximum,
+    minimum,
+)
 from nbdist.kernels.special.gaussian import ndtri
 
 ATTEMPTS = 128
 """Where a rejection loop ends. One that accepts half its proposals gets there once in 1e38."""
 
-_ONE, _HALF, _LOW = np.uint64(1), np.uint64(32), np.uint64(0xFFFFFFFF)
+ONE, _HALF, _LOW = np.uint64(1), np.uint64(32), np.uint64(0xFFFFFFFF)
 _MULTIPLIER_0, _MULTIPLIER_1 = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
 _WEYL_0, _WEYL_1 = np.uint64(0x9E3779B9), np.uint64(0xBB67AE85)
 
@@ -50,11 +61,17 @@ def branch(stream: Stream, slot: int, attempt: int) -> Stream:
     return Stream(key, counter, stream.unit)
 
 
+@kernel
+def batch_start(key: Any, counter: Any) -> tuple[Any, Any]:
+    """Hash one draw's pair to a place where a batch's members can take consecutive counters."""
+    return bits(Stream(key, counter, 1.0), _LOW, _LOW)  # type: ignore[arg-type]
+
+
 @kernel(simd=True)
 def to_uniform(stream: Stream, word: Any) -> Real:
     """Turn a random uint64 into a uniform variate, which is neither 0 nor 1."""
     unit = stream.unit
-    return minimum(like(unit, word | _ONE) * 2.0**-64, 1.0 - 0.5 * by_precision(unit, EPSILON))
+    return minimum(like(unit, word | ONE) * 2.0**-64, 1.0 - 0.5 * by_precision(unit, EPSILON))
 
 
 @kernel(simd=True)
@@ -62,7 +79,7 @@ def to_normal(stream: Stream, word: Any) -> Real:
     """Turn a random uint64 into a normal variate, by inversion."""
     # Small uniforms are the finest, so both tails come from them and reach 9 sigma.
     size = ndtri(0.5 * to_uniform(stream, word))
-    return copysign(size, like(stream.unit, word & _ONE) - 0.5)
+    return copysign(size, like(stream.unit, word & ONE) - 0.5)
 
 
 @kernel(simd=True, inline=False)
@@ -94,10 +111,10 @@ def log_unit_gamma(shape: Real, stream: Stream, slot: int) -> Real:
         first, second = bits(stream, slot, attempt)
         z = to_normal(stream, first)
         y = c * z
-        log_cube = 3.0 * log1p(y)
-        bound = 0.5 * z * z + d * (log_cube - y * (3.0 + y * (3.0 + y)))
-        accepted = pending & (log(to_uniform(stream, second)) < bound)
-        result = select(accepted, log_cube, result)
+        log_root, excess = log_and_excess(maximum(1.0 + y, by_precision(y, TINY)), y)
+        bound = fma(d, fma(-y * y, 3.0 + y, 3.0 * excess), 0.5 * z * z)
+        accepted = pending & (y > -1.0) & (log(to_uniform(stream, second)) < bound)
+        result = select(accepted, 3.0 * log_root, result)
         pending = pending & ~accepted
     result += log1p(select(small, 2.0 / 3.0, like(shape, -1.0 / 3.0)) / shape)
     if any_lane(small):

@@ -13,11 +13,14 @@ from nbdist.kernels.special.elementary import (
     exp,
     log,
     log1p,
+    log_and_excess,
     log_sum,
     minimum,
     standardize,
 )
 from nbdist.kernels.special.t_tail import tail_constant
+
+_ORDINARY = 1e12
 
 
 @kernel(simd=True)
@@ -34,7 +37,7 @@ def _log_far(x: Real, df: Real, loc: Real, scale: Real) -> Real:
 
 
 @kernel(simd=True)
-def _depth(x: Real, df: Real, loc: Real, scale: Real) -> tuple[Real, Real]:
+def depth_at(x: Real, df: Real, loc: Real, scale: Real) -> tuple[Real, Real]:
     """Return ``df u / 2`` and ``u = log1p(w)``."""
     z, w = _standardize(x, df, loc, scale)
     u = log1p(w)
@@ -45,7 +48,7 @@ def _depth(x: Real, df: Real, loc: Real, scale: Real) -> tuple[Real, Real]:
 
 @kernel(simd=True)
 def log_weight(x: Real, df: Real, loc: Real, scale: Real) -> Real:
-    depth, u = _depth(x, df, loc, scale)
+    depth, u = depth_at(x, df, loc, scale)
     return fma(-0.5, u, -depth)
 
 
@@ -78,16 +81,16 @@ def draw(stream: Stream, df: Real, loc: Real, scale: Real) -> Real:
 
 
 @kernel(simd=True, inline=False)
-def _tail(x: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> tuple[Real, Real]:
+def outer_tail(x: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> tuple[Real, Real]:
     """Return the probability beyond `x` on its own side, as ``factor exp(-depth)``."""
-    depth, u = _depth(x, df, loc, scale)
+    depth, u = depth_at(x, df, loc, scale)
     w = minimum(_standardize(x, df, loc, scale)[1], 1e30)
     return t_tail.scaled_tail(depth, u, w / (1.0 + w), df, tail_constant), depth
 
 
 @kernel(simd=True)
 def cdf(x: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> Real:
-    factor, depth = _tail(x, df, loc, scale, tail_constant)
+    factor, depth = outer_tail(x, df, loc, scale, tail_constant)
     tail = factor * exp(-depth)
     return select(x > loc, 1.0 - tail, tail)
 
@@ -99,7 +102,7 @@ def sf(x: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> Real:
 
 @kernel(simd=True)
 def logcdf(x: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> Real:
-    factor, depth = _tail(x, df, loc, scale, tail_constant)
+    factor, depth = outer_tail(x, df, loc, scale, tail_constant)
     tail = factor * exp(-depth)
     body, upper = 1.0 - tail, x > loc
     # One logarithm serves both sides: log1p(-tail) above the centre, log(factor) below.
@@ -114,7 +117,8 @@ def logsf(x: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> Rea
 
 @kernel(simd=True)
 def ppf(p: Real, df: Real, loc: Real, scale: Real, tail_constant: Real) -> Real:
-    first, second = t_tail.quantile(minimum(p, 1.0 - p), df, tail_constant)
+    tail = minimum(p, 1.0 - p)
+    first, second = t_tail.quantile(tail, 0.5 - tail, df, tail_constant)
     return fma(scale * copysign(first, p - 0.5), second, loc)
 
 
@@ -137,8 +141,8 @@ def normalizer_slope(df: Real) -> Real:
     return multivariate_t.log_spread_slope(df, like(df, 1.0))
 
 
-@kernel(simd=True)
-def score(
+@kernel(simd=True, inline=False)
+def score_anywhere(
     x: Real, df: Real, loc: Real, scale: Real, log_normalizer: Real, normalizer_slope: Real
 ) -> tuple[Real, Real, Real, Real]:
     z, w = _standardize(x, df, loc, scale)
@@ -146,6 +150,44 @@ def score(
     d_df = multivariate_t.log_decay_slope(z * z, value, df, 1.0) - normalizer_slope
     d_scale = select(w == INF, df, (z - 1.0) * damping * (z + 1.0)) / scale
     return value - log_normalizer, d_df, -grad_logpdf(x, df, loc, scale), d_scale
+
+
+@kernel(simd=True)
+def per_df(df: Real) -> Real:
+    return 1.0 / df
+
+
+@kernel(simd=True)
+def per_scale(scale: Real) -> Real:
+    return 1.0 / scale
+
+
+@kernel(simd=True)
+def score(
+    x: Real,
+    df: Real,
+    loc: Real,
+    scale: Real,
+    log_normalizer: Real,
+    normalizer_slope: Real,
+    per_df: Real,
+    per_scale: Real,
+) -> tuple[Real, Real, Real, Real]:
+    """Do as `score_anywhere`, with two divisions where nothing is near the ends of the floats."""
+    z = (x - loc) * per_scale
+    w = z * per_df * z
+    (u, excess), damping = log_and_excess(1.0 + w, w), 1.0 / (1.0 + w)
+    share, pull = w * damping, damping * per_scale
+    value = fma(fma(-0.5, df, -0.5), u, -log_normalizer)
+    bend = select(w < 1.0, fma(w, share, excess), u - share)
+    d_df = fma(0.5, fma(per_df, share, -bend), -normalizer_slope)
+    d_loc, d_scale = fma(z, per_df, z) * pull, fma(z, z, -1.0) * pull
+    far = ~((w + df + per_df < _ORDINARY) & (scale + per_scale < _ORDINARY))
+    if any_lane(far):
+        a, b, c, d = score_anywhere(x, df, loc, scale, log_normalizer, normalizer_slope)
+        value, d_df = select(far, a, value), select(far, b, d_df)
+        d_loc, d_scale = select(far, c, d_loc), select(far, d, d_scale)
+    return value, d_df, d_loc, d_scale
 
 
 @kernel

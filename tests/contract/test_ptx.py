@@ -13,6 +13,7 @@ cuda = pytest.importorskip("numba_cuda") and pytest.importorskip("numba.cuda")
 
 from tests.cuda.checks import STRUCTURES  # noqa: E402
 from tests.ptx import compile_ptx, float64_instructions, spilled_bytes  # noqa: E402
+from tests.table import CONFINED  # noqa: E402
 
 
 def univariate_kernel(row):
@@ -51,6 +52,21 @@ def test_members_assemble(row, x, dtype, tmp_path):
     ptx = compile_ptx(kernel, row.batch().astype(dtype), x, x, np.empty(1, dtype))
     assert spilled_bytes(ptx, tmp_path) == 0
     assert bool(float64_instructions(ptx)) == (dtype is np.float64), float64_instructions(ptx)[:9]
+
+
+def counts_kernel(batch, x, out, work):
+    i = cuda.grid(1)
+    dist = batch[i]
+    out[i] = dist.logpmf(x[i]) + dist.cdf(x[i]) + dist.logsf(x[i]) + dist.ppf(x[i])
+    out[i + 1] = dist.draw(1, i)
+
+
+@pytest.mark.parametrize("row", CONFINED, ids=lambda row: row.name)
+def test_confined_families_assemble(row, x, tmp_path):
+    kernel, x = counts_kernel if row.has("pmf") else multivariate_kernel, x.astype(np.float32)
+    ptx = compile_ptx(kernel, row.batch().astype(np.float32), x, x, np.empty(1, np.float32))
+    assert spilled_bytes(ptx, tmp_path) == 0
+    assert not float64_instructions(ptx)
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)

@@ -24,13 +24,20 @@ def agree(got, expect):
 
 def family(row, dtype, n, put, get):
     dist, batch = row.make().astype(dtype), row.batch().astype(dtype)
-    x = dist.rvs(n, rng=1)
-    agree(get(dist.rvs(rng=1, out=put(np.zeros_like(x)))), x)
+    x, density = dist.rvs(n, rng=1), row.density
+    assert_allclose(
+        get(dist.rvs(rng=1, out=put(np.zeros_like(x)))),
+        x,
+        *[TOLERANCES[dist.dtype]] * 2,
+        strict=True,
+    )
+    x = x.astype(dtype)
     assert_allclose(get(dist.loglik(put(x))), dist.loglik(x), TOLERANCES[x.dtype])
-    agree(get(batch.logpdf(put(x[:, None]))), batch.logpdf(x[:, None]))
-    agree(get(dist.grad_logpdf(put(x))), dist.grad_logpdf(x))
+    agree(get(getattr(batch, density)(put(x[:, None]))), getattr(batch, density)(x[:, None]))
+    if row.has("grad_logpdf"):
+        agree(get(dist.grad_logpdf(put(x))), dist.grad_logpdf(x))
     x[0], x[1] = np.nan, np.inf
-    for name in filter(row.has, ("logpdf", "pdf", "log_weight", "mahalanobis", *CDF_GROUP)):
+    for name in filter(row.has, (density, "pdf", "log_weight", "mahalanobis", *CDF_GROUP)):
         at = np.linspace(0, 1, n, dtype=dtype) if name in ("ppf", "isf") else x
         agree(get(getattr(dist, name)(put(at))), getattr(dist, name)(at))
 

@@ -7,7 +7,7 @@ from numba import cuda
 import nbdist.cuda
 from nbdist.cuda import _launch
 from tests.cuda import checks
-from tests.table import TABLE
+from tests.table import EVERY
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -27,14 +27,14 @@ def _small_grids(monkeypatch):
         monkeypatch.setattr(_launch, name, value)
 
 
-@pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
+@pytest.mark.parametrize("row", EVERY, ids=lambda row: row.name)
 def test_family(row):
     checks.family(row, np.float64, 9, put, get)
 
 
 def test_float32():
     checks.family(
-        next(row for row in TABLE if row.name == "MultivariateT"), np.float32, 9, put, get
+        next(row for row in EVERY if row.name == "MultivariateT"), np.float32, 9, put, get
     )
 
 

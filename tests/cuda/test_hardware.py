@@ -11,13 +11,13 @@ import nbdist
 import nbdist.cuda
 from tests.cuda import checks
 from tests.processes import launch
-from tests.table import S3, TABLE, U3
+from tests.table import EVERY, S3, U3
 
 pytestmark = [
     pytest.mark.skipif(not cuda.is_available(), reason="needs a GPU"),
     pytest.mark.filterwarnings("ignore:.*Grid size"),
 ]
-each_family = pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
+each_family = pytest.mark.parametrize("row", EVERY, ids=lambda row: row.name)
 each_precision = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
@@ -57,6 +57,12 @@ def test_members_in_a_users_kernel(row, dtype):
         out[i] = dist.logpdf(x[i])
 
     @cuda.jit
+    def counts(dist, x, out, work):
+        i = cuda.grid(1)
+        x[i] = dist.draw(7, i)
+        out[i] = dist.logpmf(x[i])
+
+    @cuda.jit
     def arrays(dist, x, out, work):
         i = cuda.grid(1)
         dist.draw(7, i, x[i], work=work[i])
@@ -65,9 +71,10 @@ def test_members_in_a_users_kernel(row, dtype):
     dist = row.make().astype(dtype)
     shapes = (64, *dist.event_shape), 64, (64, dist.work_size + 1)
     x, out, work = (cuda.device_array(shape, dtype) for shape in shapes)
-    (arrays if dist.event_shape else numbers)[2, 32](nbdist.cuda.to_device(dist), x, out, work)
-    checks.agree(x.copy_to_host(), np.array([dist.draw(7, i) for i in range(64)]))
-    checks.agree(out.copy_to_host(), dist.logpdf(x.copy_to_host()))
+    kernel = arrays if dist.event_shape else counts if row.has("pmf") else numbers
+    kernel[2, 32](nbdist.cuda.to_device(dist), x, out, work)
+    checks.agree(x.copy_to_host(), np.array([dist.draw(7, i) for i in range(64)], dtype))
+    checks.agree(out.copy_to_host(), getattr(dist, row.density)(x.copy_to_host()))
 
 
 @pytest.mark.parametrize("structure", checks.STRUCTURES)

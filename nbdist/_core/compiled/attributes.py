@@ -12,7 +12,13 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr, signat
 from nbdist._core import declaration, packing, structures
 from nbdist._core.compiled import covariance, gradients, methods, sampling
 from nbdist._core.compiled.constructors import ClassType
-from nbdist._core.compiled.types import CovarianceType, DistributionType, DomainType, StateType
+from nbdist._core.compiled.types import (
+    CovarianceType,
+    DistributionType,
+    DomainType,
+    StateType,
+    throughout,
+)
 from nbdist._core.covariance import Covariance
 from nbdist._core.domains import Domain
 from nbdist._core.kinds import OUT_OF_RANGE, UNKNOWN
@@ -95,7 +101,6 @@ def _method(ty: DistributionType, name: str) -> types.BoundFunction | None:
         if needed in declaration.OPTIONAL_METHODS:
             raise errors.TypingError(f"{family.__name__} has no {needed} kernel")
         return None
-    _require_one(ty, f"{name}(...)")
     return bound_method(ty, typer, _form(family, name))
 
 
@@ -117,7 +122,8 @@ def _constant(ty: types.Type, value: Any) -> Call:
 
 def _part(whole: DistributionType, name: str) -> Call:
     ndim = whole.batch_ndim + len(whole.kind.members[name].axes)
-    ty = whole.replace(kind=whole.kind.parts[name], batch_ndim=ndim, origin="")
+    kind = whole.kind.parts[name]
+    ty = whole.replace(kind=kind, ndims=throughout(kind, ndim), origin="")
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
         fault = whole.get(builder, value, "fault")
@@ -199,8 +205,12 @@ class _DistributionAttributes(AttributeTemplate):
         if name in _CPU_ONLY and on_cuda(self.context):
             raise errors.TypingError(f"a CUDA kernel cannot call {name}: {_CPU_ONLY[name]}")
         _refuse_override(ty.family, name)
-        found = _attribute(self.context, ty, name)
-        return found.returns if found else _method(ty, name) or _python_only(ty.family, name)
+        if found := _attribute(self.context, ty, name):
+            return found.returns
+        method = _method(ty, name) or _python_only(ty.family, name)
+        if method and on_cuda(self.context):
+            _require_one(ty, f"{name}(...)")
+        return method
 
 
 @functools.cache
@@ -272,8 +282,7 @@ def type_index(context: Any, ty: Any, index: types.Type) -> Call:
             "index a Covariance in Python, or a distribution that holds it here"
         )
     _refuse_override(ty.family, "__getitem__")
-    result = ty.replace(batch_ndim=ty.batch_ndim - len(indices))
-    position = types.UniTuple(types.intp, len(indices))
+    result = ty.replace(ndims=tuple(min(own, ty.batch_ndim - len(indices)) for own in ty.ndims))
 
     def emit(context: Any, builder: Any, value: Any, given: Any) -> Any:
         zero = cgutils.intp_t(0)
@@ -294,14 +303,17 @@ def type_index(context: Any, ty: Any, index: types.Type) -> Call:
             if name.rpartition("__")[2] == "batch_shape":
                 rest = cgutils.unpack_tuple(builder, whole)[len(places) :]
                 return context.make_tuple(builder, result.members[name], rest)
-            if not isinstance(whole_ty, types.Array):
-                return whole
+            if not (
+                count := getattr(whole_ty, "ndim", 0) - getattr(result.members[name], "ndim", 0)
+            ):
+                return imputils.impl_ret_borrowed(context, builder, whole_ty, whole)
+            position = types.UniTuple(types.intp, count)
             array = context.make_array(whole_ty)(context, builder, whole)
             # A broadcast axis has length 1, so it falls back to 0 like an index out of range.
             own = [
                 builder.select(builder.icmp_unsigned("<", i, length), i, zero)
                 for i, length in zip(
-                    places, cgutils.unpack_tuple(builder, array.shape), strict=False
+                    places[-count:], cgutils.unpack_tuple(builder, array.shape), strict=False
                 )
             ]
             getitem = context.get_function(

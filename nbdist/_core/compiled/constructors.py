@@ -12,6 +12,7 @@ from numba.core.typing.templates import infer_global
 from nbdist._core import declaration
 from nbdist._core.binding import bind
 from nbdist._core.compiled import covariance
+from nbdist._core.compiled.grids import Grid, emit_broadcast, lengths_of, shape_type
 from nbdist._core.compiled.types import CovarianceType, DistributionType
 from nbdist._core.covariance import Covariance
 from nbdist._core.domains import Domain
@@ -20,11 +21,13 @@ from nbdist._core.members import Dimension, Function, MatrixParameter, Parameter
 from nbdist._core.structures import MATRIX
 from nbdist._core.wiring import Argument, wiring
 from nbdist._engine.elementwise import number_type
+from nbdist._engine.formula import TOTAL, Formula, formula_of
 from nbdist._jit import Array, Real, kernel, view
 from nbdist._jit.calls import Call, F, expose, lent, on_cuda, template
 from nbdist._jit.compiler import call
 from nbdist._jit.decorator import wrapping
 from nbdist._jit.primitives import uncounted
+from nbdist._jit.scratch import type_cell
 from nbdist._jit.sources import EVERYTHING, are_ours, sources_of
 from nbdist.kernels.linalg import packed
 
@@ -77,6 +80,33 @@ expose(mark_origin, _type_mark, literals=True)
 
 
 @kernel(allocates=True)
+def _room(shape: tuple[int, ...], unit: Real) -> Array:
+    """Return a new array. An empty batch has a member behind it, for a bad index to land on."""
+    size = least = 1
+    for length in shape:
+        size, least = size * length, least * max(length, 1)
+    if size:
+        return np.empty(shape, type(unit))
+    return np.zeros(least, type(unit))[:0].reshape(shape)
+
+
+@kernel(allocates=True)
+def _copy_batch(array: Array, unit: Real) -> Array:
+    out = _room(array.shape, unit)
+    source, target = array.ravel(), view(out, 0, (out.size,))
+    for i in range(np.uint64(len(target))):
+        target[i] = source[i]
+    return out
+
+
+@kernel(allocates=True)
+def _lift(value: Array | Real, unit: Real) -> Array:
+    """Give a field a first batch axis, of length 1."""
+    array = np.asarray(value)
+    return array.astype(type(unit)).reshape((1,) + array.shape)
+
+
+@kernel(allocates=True)
 def _copy(array: Array, unit: Real) -> Array:
     out = np.empty(array.shape, type(unit))
     if array.ndim == 1:
@@ -95,17 +125,27 @@ def _all_accepted(domain: Domain) -> Any:
 
     @wrapping(accepts, tag=rank)
     def all_accepted(array: Array) -> bool:
-        accepted, d = True, array.shape[-1]
-        for start in range(0, array.size, d**rank):
-            if rank == 0:
-                accepted &= accepts(view(array, 0, (array.size,))[start])
-            elif rank == 1:
-                accepted &= accepts(view(array, start, (d,)), 0.0)
-            else:
-                accepted &= accepts(view(array, start, (d, d)), 0.0)
+        accepted, d, flat = True, array.shape[-1], view(array, 0, (array.size,))
+        if rank == 0:
+            for i in range(np.uint64(len(flat))):
+                accepted &= accepts(flat[i])
+        else:
+            for start in range(0, array.size, d**rank):
+                if rank == 1:
+                    accepted &= accepts(view(array, start, (d,)), 0.0)
+                else:
+                    accepted &= accepts(view(array, start, (d, d)), 0.0)
         return accepted
 
     return all_accepted
+
+
+@kernel
+def _counts_all(count: Array, shape: tuple[int, ...]) -> bool:
+    size = 1
+    for length in shape:
+        size *= length
+    return count[()] == size
 
 
 @functools.cache
@@ -178,18 +218,17 @@ def _describe(name: str, member: Any, ty: types.Type) -> tuple[types.Type | None
     """Check an argument's type, and return the precision that it asks for and its detail."""
     omitted = isinstance(ty, types.Omitted)
     if isinstance(member, MatrixParameter) and isinstance(ty, CovarianceType):
-        covariance.require_array(name, ty.members["packed"], 1)
         if cause := member.refusal(ty.form):
             raise errors.TypingError(cause)
         return ty.real, ty.form
     if isinstance(member, MatrixParameter | Parameter) and member.axes:
-        covariance.require_array(name, ty, len(member.axes))
+        covariance.require_array(name, ty, len(member.axes), stacked=True)
         return number_type(ty.dtype), MATRIX if isinstance(member, MatrixParameter) else None
     if isinstance(member, Parameter):
-        if not isinstance(ty.value, int | float) if omitted else number_type(ty) is None:
-            advice = "Build a batch in Python, pass it in and index it"
-            raise errors.TypingError(f"in compiled code, {name} must be a number. {advice}.")
-        return None if omitted else ty, None
+        real = number_type(ty.dtype) if isinstance(ty, types.Array) and ty.ndim else ty
+        if not isinstance(ty.value, int | float) if omitted else not (real and number_type(real)):
+            raise errors.TypingError(f"{name} must be a number or a real array, not {ty}")
+        return None if omitted else real, None
     if isinstance(member, Dimension):
         if not (isinstance(ty.value, int) if omitted else isinstance(ty, types.Integer)):
             raise errors.TypingError(f"{name} must be an integer, not {ty}")
@@ -210,15 +249,26 @@ def _describe(name: str, member: Any, ty: types.Type) -> tuple[types.Type | None
     return None, mode
 
 
+def _batch_ndim(member: Any, ty: types.Type) -> int:
+    if isinstance(ty, types.Array):
+        return ty.ndim - len(member.axes)
+    return ty.batch_ndim if isinstance(ty, CovarianceType) else 0
+
+
 def _result_type(family: Any, context: Any, given: dict[str, types.Type]) -> DistributionType:
     members = family._members
     described = [_describe(name, member, given[name]) for name, member in members.items()]
     kind = kind_of(family, tuple(detail for _, detail in described))
     own = [field for field in kind.fields if "__" not in field]
-    if on_cuda(context) and (kind.rank or any(kind.slot(field).rank for field in own)):
+    ndims = tuple(_batch_ndim(member, given[name]) for name, member in members.items())
+    if kind.parts and any(ndims):
+        raise errors.TypingError(f"build a batch of {family.__name__} in Python, and pass it in")
+    if on_cuda(context) and (
+        any(ndims) or kind.rank or any(kind.slot(field).rank for field in own)
+    ):
         advice = "build it in Python, and pass nbdist.cuda.to_device(dist)"
         raise errors.TypingError(f"a CUDA kernel cannot build a {family.__name__}: {advice}")
-    return DistributionType(kind, number_type(*[real for real, _ in described if real]))
+    return DistributionType(kind, number_type(*[real for real, _ in described if real]), ndims)
 
 
 Typed = tuple[types.Type, Any]
@@ -232,6 +282,7 @@ class _Construction:
         self.unit = ty.real, context.get_constant(ty.real, 1.0)
         self.state: dict[str, Any] = {"fault": cgutils.int32_t(0)}
         self.lengths: dict[str, Any] = {}
+        self.batches: list[list[Any]] = []
 
     def run(self, function: Any, *args: Typed) -> Typed:
         inner = call(function, self.context, *[ty for ty, _ in args])
@@ -241,8 +292,10 @@ class _Construction:
         return self.ty.members[name], self.state[name]
 
     def shape(self, axes: Any) -> Typed:
-        lengths = [self.lengths[a] if isinstance(a, str) else cgutils.intp_t(a) for a in axes]
-        ty = types.Tuple([types.intp] * len(lengths))
+        """Return a shape, from letters, integers and emitted lengths."""
+        lengths = [self.lengths[a] if isinstance(a, str) else a for a in axes]
+        lengths = [cgutils.intp_t(a) if isinstance(a, int) else a for a in lengths]
+        ty = shape_type(len(lengths))
         return ty, self.context.make_tuple(self.builder, ty, lengths)
 
     def record(self, key: Any, which: Any) -> None:
@@ -264,8 +317,9 @@ class _Construction:
         ty, kind, context, builder = self.ty, self.kind, self.context, self.builder
         for name in kind.members:
             self.measure(name, *arguments[name])
+        batch = emit_broadcast(context, builder, self.batches, f"{ty.family.__name__}'s parameters")
         self.state |= {
-            "batch_shape": self.shape("")[1],
+            "batch_shape": self.shape(batch)[1],
             "event_shape": self.shape(kind.event_axes)[1],
         }
         size = functools.reduce(
@@ -281,6 +335,13 @@ class _Construction:
         for name in kind.derived:
             bound = bind(kind, name)
             function, args = bound.formula.function, list(map(self.field, bound.fields))
+            if batch := self.batch_of(bound.fields):
+                out = self.run(_room, self.shape([*batch, *kind.axes_of(name)]), self.unit)
+                work = [(types.intp, builder.mul(size, size.type(bound.work)))] * bool(bound.work)
+                tail = [out, *work] if bound.takes_out else [*work, out]
+                self.sweep(bound.formula, batch, *args, *tail)
+                self.state[name] = context.cast(builder, out[1], out[0], ty.members[name])
+                continue
             if bound.takes_out or bound.work:
                 function = _derive_with_memory(function, bound.takes_out)
                 args = [self.shape(kind.axes_of(name)), (types.intp, size), self.unit, *args]
@@ -288,19 +349,36 @@ class _Construction:
             self.state[name] = context.cast(builder, value, found, ty.members[name])
         for k, condition in enumerate(kind.family.constraints):
             fields = declaration.arguments(condition.accepts)
-            self.require(k, condition.accepts, *map(self.field, fields))
+            if batch := self.batch_of(fields):
+                count = type_cell(context)
+                passed = count.returns, count.emit(context, builder)
+                formula = formula_of(condition.accepts, *map(kind.slot, fields), TOTAL)
+                self.sweep(formula, batch, *map(self.field, fields), passed)
+                self.require(k, _counts_all, passed, self.shape(batch))
+            else:
+                self.require(k, condition.accepts, *map(self.field, fields))
         return context.make_tuple(builder, ty.state, [self.state[name] for name in ty.members])
+
+    def batch_of(self, fields: tuple[str, ...]) -> list[Any]:
+        """Emit the batch shape to which some fields broadcast."""
+        shapes = [lengths_of(self.context, self.builder, *self.field(name)) for name in fields]
+        ranks = [self.kind.slot(name).rank for name in fields]
+        shapes = [shape[: len(shape) - rank] for shape, rank in zip(shapes, ranks, strict=True)]
+        return emit_broadcast(self.context, self.builder, shapes, "the parameters")
+
+    def sweep(self, formula: Formula, batch: list[Any], *operands: Typed) -> None:
+        tys, values = zip(*operands, strict=True)
+        grid = Grid(formula, self.ty.real, len(batch), self.context, tys)
+        grid.emit(self.context, self.builder, batch, values)
 
     def measure(self, name: str, ty: types.Type, value: Any) -> None:
         """Check that the axes agree, before anything is allocated."""
         kind, context, builder = self.kind, self.context, self.builder
         axes, shape = kind.members[name].axes, []
         if isinstance(ty, CovarianceType):
-            shape = [
-                self.run(
-                    packed.dimension, (ty.members["packed"], ty.get(builder, value, "packed"))
-                )[1]
-            ] * 2
+            stack = ty.members["packed"], ty.get(builder, value, "packed")
+            shape = lengths_of(context, builder, *stack)[:-1]
+            shape += [self.run(packed.common_dimension, stack)[1]] * 2
         elif isinstance(ty, DistributionType):
             axes += kind.event_axes if name == kind.point_part else ""
             for member in "batch_shape", "event_shape":
@@ -308,9 +386,7 @@ class _Construction:
                     builder, ty.get(builder, value, member), len(ty.members[member])
                 )
         elif isinstance(ty, types.Array):
-            shape = cgutils.unpack_tuple(
-                builder, context.make_array(ty)(context, builder, value).shape
-            )
+            shape = lengths_of(context, builder, ty, value)
         elif axes:
             omitted = isinstance(ty, types.Omitted)
             self.state[name] = (
@@ -319,7 +395,9 @@ class _Construction:
                 else context.cast(builder, value, ty, types.intp)
             )
             shape = [self.state[name]]
-        for axis, length in zip(axes, shape, strict=False):
+        split = _batch_ndim(kind.members[name], ty)
+        self.batches.append(shape[:split])
+        for axis, length in zip(axes, shape[split:], strict=False):
             differs = builder.icmp_signed("!=", length, self.lengths.setdefault(axis, length))
             empty = builder.icmp_signed("<", length, length.type(1))
             with cgutils.if_unlikely(builder, builder.or_(differs, empty)):
@@ -328,10 +406,11 @@ class _Construction:
 
     def take_parameter(self, parameter: Parameter, ty: types.Type, value: Any) -> None:
         name, accepts = parameter.name, parameter.domain.accepts
-        if parameter.axes:
+        if isinstance(ty, types.Array):
             value = uncounted(self.context, self.builder, ty, value)
+            copy = _copy_batch if _batch_ndim(parameter, ty) else _copy
             value, accepts = (
-                self.run(_copy, (ty, value), self.unit)[1],
+                self.run(copy, (ty, value), self.unit)[1],
                 _all_accepted(parameter.domain),
             )
         elif isinstance(ty, types.Omitted):
@@ -343,6 +422,8 @@ class _Construction:
 
     def own(self, ty: types.Type, value: Any, wanted: types.Type) -> Any:
         """Return a new reference to another object's member, in this one's precision."""
+        if getattr(ty, "ndim", 0) < getattr(wanted, "ndim", 0):
+            return self.run(_lift, (ty, value), self.unit)[1]
         if isinstance(ty, types.Array) and ty != wanted:
             return self.run(_copy, (ty, value), self.unit)[1]
         if self.context.enable_nrt:
@@ -362,13 +443,14 @@ class _Construction:
             value = self.own(ty.members["packed"], ty.get(builder, value, "packed"), wanted)
         else:
             packer = covariance.packer(MATRIX, ty.dtype == types.float32, self.ty.real, as_spark)
+            packer = covariance.over_stack(packer, 2, wanted.ndim - 1)
             value = self.run(packer, (ty, uncounted(context, builder, ty, value)))[1]
         if as_spark:
             adapter = covariance.adapter(self.kind.forms[name], self.ty.real)
+            adapter = covariance.over_stack(adapter, 1, wanted.ndim - 1)
             plain, value = value, self.run(adapter, (wanted, value))[1]
             context.nrt.decref(builder, wanted, plain)
         self.state[name] = value
         needs_inverse = types.boolean, cgutils.bool_t(self.kind.singular == "raise")
-        self.record(
-            (name, packed.SINGULAR), self.run(packed.fault, (wanted, value), needs_inverse)[1]
-        )
+        fault = packed.first_fault if wanted.ndim > 1 else packed.fault
+        self.record((name, packed.SINGULAR), self.run(fault, (wanted, value), needs_inverse)[1])

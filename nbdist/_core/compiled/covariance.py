@@ -81,6 +81,28 @@ def adapter(form: Form, real: types.Type) -> Any:
 
 
 @functools.cache
+def over_stack(function: Any, rank: int, ndim: int) -> Any:
+    """Extend a kernel that packs an item with `rank` axes to an array with `ndim` more."""
+    if not ndim:
+        return function
+
+    @wrapping(function, tag=(rank, ndim), allocates=True)
+    def pack_all(given: Array) -> Array:
+        if not given.size:
+            raise ValueError("a stack of covariances must not be empty")
+        first = function(given[origin])
+        out = np.empty(given.shape[:ndim] + first.shape, first.dtype)
+        for index in np.ndindex(given.shape[:ndim]):
+            own, place = first if index == origin else function(given[index]), out[index]
+            for k in range(np.uint64(len(own))):
+                place[k] = own[k]
+        return out
+
+    origin = (0,) * ndim
+    return pack_all
+
+
+@functools.cache
 def given_of(form: Form) -> Any:
     """Return the kernel that views what a packed covariance was built from."""
     sizes, factors, is_matrix = form.structure.sizes, form.structure.factors, form.rank == 2
@@ -153,22 +175,22 @@ def whole(name: str) -> Any:
     return read
 
 
-def require_array(name: str, ty: types.Type, ndim: int) -> None:
-    """Refuse anything but a real array with `ndim` axes."""
-    if not (isinstance(ty, types.Array) and ty.ndim == ndim and number_type(ty.dtype)):
-        raise errors.TypingError(
-            f"in compiled code, {name} must be a real array with {ndim} axes, not {ty}."
-            " Build a batch in Python, pass it in and index it."
-        )
+def require_array(name: str, ty: types.Type, ndim: int, stacked: bool = False) -> None:
+    """Refuse anything but a real array with `ndim` axes, or with more if it may be `stacked`."""
+    is_real = isinstance(ty, types.Array) and number_type(ty.dtype)
+    if not (is_real and (ty.ndim >= ndim if stacked else ty.ndim == ndim)):
+        wanted = f"a real array with {ndim} axes{' or more' * stacked}"
+        raise errors.TypingError(f"in compiled code, {name} must be {wanted}, not {ty}")
 
 
 def construct(form: Form, context: Any, given: types.Type) -> Call:
     """Return the call that builds a `Covariance`."""
     if on_cuda(context):
         raise errors.TypingError("build a Covariance in Python, and pass nbdist.cuda.to_device(it)")
-    require_array("a covariance", given, form.rank)
-    ty = CovarianceType(number_type(given.dtype), form)
-    inner = call(packer(form, given.dtype == types.float32, ty.real), context, given)
+    require_array("a covariance", given, form.rank, stacked=True)
+    ty = CovarianceType(number_type(given.dtype), form, given.ndim - form.rank)
+    pack = packer(form, given.dtype == types.float32, ty.real)
+    inner = call(over_stack(pack, form.rank, ty.batch_ndim), context, given)
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
         value = uncounted(context, builder, given, value)

@@ -9,13 +9,14 @@ from numba.core import errors, types
 from nbdist._core import packing
 from nbdist._core.binding import Binding
 from nbdist._core.compiled import covariance
-from nbdist._core.compiled.methods import batch_axes, bound_for, lacks_density, over_batch
+from nbdist._core.compiled.grids import joint_shape
+from nbdist._core.compiled.methods import batch_axes, batch_of, bound_for, lacks_density, sweeper
 from nbdist._core.compiled.types import DistributionType, member
 from nbdist._core.structures import LOW_RANK, Form, LowRankGradient
 from nbdist._engine.elementwise import number_type
 from nbdist._engine.formula import Role
-from nbdist._jit import Array, kernel, strong
-from nbdist._jit.calls import Call, primitive
+from nbdist._jit import Array, kernel, strong, view
+from nbdist._jit.calls import Call, lent, primitive
 from nbdist._jit.compiler import call, forward, is_none
 from nbdist._jit.decorator import named, wrapping
 from nbdist._jit.scratch import fill_nan, fresh, type_cell
@@ -50,7 +51,7 @@ def _array_steps(name: str, place: int) -> tuple[Any, Any]:
 
     def finish(dist: Any, sums: Any, finite: bool) -> Array:
         if not finite:
-            fill_nan(sums[place])
+            sums[place].fill(strong(NAN))
         return sums[place]
 
     return start, finish
@@ -81,6 +82,30 @@ def _matrix_steps(name: str, place: int, form: Form) -> tuple[Any, Any]:
     return start, finish
 
 
+def _stack_steps(name: str, place: int, form: Form) -> tuple[Any, Any]:
+    """Do as `_matrix_steps` for a batch of matrices."""
+    gradient, given = packing.unpacking(form.unpack, form.gradient), covariance.given_of(form)
+    sizes, factors, in_parts = form.structure.sizes, form.structure.factors, form is LOW_RANK
+
+    def start(dist: Any) -> Array:
+        stack = member(dist, name)
+        cov = view(stack, 0, stack.shape[-1:])
+        return np.zeros(stack.shape[:-1] + (sizes(packed.dimension(cov), factors(cov)).tangent,))
+
+    def finish(dist: Any, sums: Any, finite: bool) -> Any:
+        stack = member(dist, name)
+        item = given(view(stack, 0, stack.shape[-1:])).shape
+        out, work = np.full(stack.shape[:-1] + item, strong(NAN)), np.empty(item[0])
+        for index in np.ndindex(stack.shape[:-1]):
+            if finite:
+                gradient(stack[index], sums[place][index], out[index], work)
+        if in_parts:
+            return LowRankGradient(out[..., :-1].copy(), out[..., -1].copy())
+        return out
+
+    return start, finish
+
+
 def _number_step(place: int) -> Any:
     def finish(dist: Any, sums: Any, finite: bool) -> float:
         return sums[place][()] if finite else strong(NAN)
@@ -94,60 +119,75 @@ def _type_cells(count: int, context: Any) -> Call:
     return Call(ty, lambda c, b: c.make_tuple(b, ty, [one.emit(c, b) for _ in range(count)]))
 
 
-@kernel(allocates=True)
-def _as_weights(weights: Any, shape: tuple[int, ...]) -> Array:
-    return np.broadcast_to(np.asarray(weights, np.float64), shape)
+def _type_reordered(order: list[int], context: Any, given: types.BaseTuple) -> Call:
+    ty = types.Tuple([given[k] for k in order])
+    return lent(
+        Call(
+            ty, lambda c, b, value: c.make_tuple(b, ty, [b.extract_value(value, k) for k in order])
+        )
+    )
 
 
 @functools.cache
-def _score(ty: DistributionType, bound: Binding, ndim: int) -> Any:
+def _score(ty: DistributionType, bound: Binding, ndim: int, is_array: bool) -> Any:
     kind, family = ty.kind, ty.family
-    arrays = [name for name in kind.gradients if kind.members[name].axes]
-    places = [*arrays, "", *[name for name in kind.gradients if name not in arrays]]
+    # The kernel adds to the vectors and matrices, and then returns the value and the numbers.
+    added = [name for name in kind.gradients if kind.members[name].axes]
+    places = [*added, "", *[name for name in kind.gradients if name not in added]]
+    arrays = [name for name in kind.gradients if isinstance(ty.members[name], types.Array)]
+    held = [*arrays, *[name for name in places if name not in arrays]]
 
     def step(function: Any, name: str) -> Any:
-        return kernel(allocates=True)(named(function, kind, name))
+        return kernel(allocates=True)(named(function, kind, ty.ndims, name))
 
     starts, finishes = [], []
     for name in kind.gradients:
-        place = places.index(name)
-        if name in arrays:
-            start, finish = (
-                _matrix_steps(name, place, kind.forms[name].plain)
-                if name in kind.forms
-                else _array_steps(name, place)
-            )
-            starts.append(step(start, name))
+        place = held.index(name)
+        if name in kind.forms:
+            steps = _stack_steps if ty.members[name].ndim > 1 else _matrix_steps
+            start, finish = steps(name, place, kind.forms[name].plain)
+        elif name in arrays:
+            start, finish = _array_steps(name, place)
         else:
-            finish = _number_step(place)
+            start, finish = None, _number_step(place)
+        starts += [step(start, name)] if start else []
         finishes.append(step(finish, name))
 
-    @primitive(functools.partial(_type_cells, len(places) - len(arrays)))
+    @primitive(functools.partial(_type_cells, len(held) - len(arrays)))
     def cells() -> Any:
         """Return a cell for the value, and one for each number among the parameters."""
 
-    over, start_all, finish_all = over_batch(bound, ndim), _together(*starts), _together(*finishes)
-    value_at, gradient_type, checks = len(arrays), family.Gradient, bool(ndim + ty.rank)
+    @primitive(functools.partial(_type_reordered, [held.index(name) for name in places]))
+    def in_order(sums: Any) -> Any:
+        """Return the sums in the kernel's order."""
+
+    run, start_all, finish_all = sweeper(bound), _together(*starts), _together(*finishes)
+    batch, value_at, gradient_type = batch_of(ndim, is_array), len(arrays), family.Gradient
     convert = getattr(family, ty.origin).gradient if ty.origin else None
     weighted = bound.formula.slots[1].role is Role.WEIGHT
-    converts, lone = convert is not None, ndim == 0
+    converts, lone = convert is not None, not (ndim or ty.batch_ndim)
+    tag = kind, ty.ndims, weighted
 
-    @wrapping(over, *[convert] * converts, tag=kind, allocates=True)
+    @wrapping(bound.formula.function, batch, *[convert] * converts, tag=tag, allocates=True)
     def score(dist: Any, x: Array, weights: Any) -> tuple[float, Any]:
         fits = True
-        if checks:
-            fits = x.shape[ndim:] == member(dist, "event_shape")
-        if not fits and not lone:
-            raise ValueError("the shape of x does not fit the distribution")
+        if lone:
+            shape: Any = ()
+            if is_array:
+                fits = x.shape == member(dist, "event_shape")
+        elif weighted:
+            shape = joint_shape(batch(dist, x), np.shape(weights))
+        else:
+            shape = batch(dist, x)
         if not weighted:
             leads: Any = (x,)
         elif lone:
             leads = (x, np.float64(weights))
         else:
-            leads = (x, _as_weights(weights, x.shape[:ndim]))
+            leads = (x, np.asarray(weights, np.float64))
         sums = start_all(dist) + cells()
         if fits and not lacks_density(dist):
-            over(dist, leads, *sums)
+            run(dist, leads, shape, *in_order(sums))
         else:
             sums[value_at][()] = -INF if fits else NAN
         value = sums[value_at][()]
@@ -163,9 +203,14 @@ def loglik_and_grad(context: Any, dist: DistributionType, x: Any, weights: Any) 
     """Type ``dist.loglik_and_grad(x, weights=None)``."""
     ndim, weighted = batch_axes(context, dist, "loglik_and_grad", x), not is_none(weights)
     real = weighted and number_type(getattr(weights, "dtype", weights))
-    if weighted and (not real or getattr(weights, "ndim", 0) > ndim):
+    most = max(ndim, dist.batch_ndim)
+    if weighted and (not real or getattr(weights, "ndim", 0) > most):
         raise errors.TypingError(
-            f"weights must be a number, or a real array with at most {ndim} axes, not {weights}"
+            f"weights must be a number, or a real array with at most {most} axes, not {weights}"
         )
-    function = _score(dist, bound_for(dist, "score", x, weighted), ndim)
+    if dist.batch_ndim and (dist.origin or any(form.base for form in dist.kind.forms.values())):
+        raise errors.TypingError(
+            "pick one member of the batch first: write dist[i].loglik_and_grad"
+        )
+    function = _score(dist, bound_for(dist, "score", x, weighted), ndim, isinstance(x, types.Array))
     return forward(function, context, dist, x, weights)

@@ -7,21 +7,18 @@ import numpy as np
 from numba.core import cgutils, errors, types
 
 from nbdist._core.binding import LOG_DENSITIES, Binding, bind
+from nbdist._core.compiled.grids import Grid, joint_shape
 from nbdist._core.compiled.types import DistributionType, member
 from nbdist._engine.elementwise import number_type
 from nbdist._engine.formula import Role
-from nbdist._engine.plan import fits_lanes
-from nbdist._engine.sweep import sweep
 from nbdist._jit import Array, Real, Result, kernel, like, strong
 from nbdist._jit.calls import Call, cached, lent, on_cuda, primitive
 from nbdist._jit.compiler import call, forward, is_none
-from nbdist._jit.decorator import wrapping
+from nbdist._jit.decorator import named, wrapping
 from nbdist._jit.overlap import clash, coincide, spans_meet
 from nbdist._jit.scratch import cell, empty_for, fill_nan
 from nbdist.kernels.linalg import packed
 from nbdist.kernels.special.elementary import EPSILON, INF, NAN
-
-_BLOCK = 4096
 
 
 def _precisions(dist: DistributionType, x: types.Type) -> list[types.Type]:
@@ -172,121 +169,93 @@ def _vector_at_point(bound: Binding) -> Any:
 
 
 @cached
-def sweeper(bound: Binding, lone: bool = False) -> Any:
-    """Return ``run(dist, leads, count, *outs)``, the engine's loop over one batch axis."""
+def sweeper(bound: Binding) -> Any:
+    """Return ``run(dist, leads, shape, *outs)``, the engine's loop over a batch of that shape."""
     slots = bound.formula.slots
 
-    def typer(context: Any, dist: DistributionType, leads: Any, count: Any, *outs: Any) -> Call:
+    def typer(context: Any, dist: DistributionType, leads: Any, shape: Any, *outs: Any) -> Call:
         drawing = slots[0].role is Role.STREAM
         real = dist.real if drawing else _type_unit(context, dist, leads[0]).returns
-        simd = bound.formula.function.simd and (
-            drawing or getattr(leads[0], "dtype", None) == real == dist.real
-        )
-        simd = simd and not lone and not any(slot.is_output and slot.rank > 2 for slot in slots)
         fields, size = _cast_fields(dist, bound, real), forward(event_size, context, dist)
         remaining, tail = iter(range(len(outs))), slots[len(leads) + len(bound.fields) :]
         picks = [next(remaining) if slot.is_output else None for slot in tail]
         tys = [*leads, *fields.returns, *[types.intp if k is None else outs[k] for k in picks]]
-        varies = [i == 0 or slot.role is Role.WRITE for i, slot in enumerate(slots)]
-        loop = sweep(bound.formula, real, simd, varies, context, tys)
-        # Large matrices go one at a time, so that BLAS can take them.
-        if ranked := simd and dist.rank == 2:
-            alone = sweep(bound.formula, real, False, varies, context, tys)
-            fits = call(fits_lanes, context, *[types.intp] * 3)
+        grid = Grid(bound.formula, real, len(shape), context, tys)
 
-        def emit(context: Any, builder: Any, dist: Any, given: Any, count: Any, *outs: Any) -> None:
-            numbers = size.emit(context, builder, dist)
-            work = builder.mul(numbers, count.type(bound.work))
+        def emit(
+            context: Any, builder: Any, dist: Any, given: Any, lengths: Any, *outs: Any
+        ) -> None:
+            work = builder.mul(size.emit(context, builder, dist), cgutils.intp_t(bound.work))
+            own = fields.emit(context, builder, dist)
             values = [
                 *cgutils.unpack_tuple(builder, given, len(leads)),
-                *cgutils.unpack_tuple(
-                    builder, fields.emit(context, builder, dist), len(bound.fields)
-                ),
+                *cgutils.unpack_tuple(builder, own, len(bound.fields)),
                 *[work if k is None else outs[k] for k in picks],
             ]
-            pool, worker, workers, outer, block = map(count.type, (0, 0, 1, 1, _BLOCK))
-            operands = cgutils.make_anonymous_struct(builder, values)
-            job = context, builder, pool, worker, workers, outer, count, block, operands
-            if not ranked:
-                return loop.emit(*job)
-            in_lanes = fits.emit(context, builder, numbers, count.type(2), count)
-            with builder.if_else(in_lanes) as branches:
-                for branch, each in zip(branches, (loop, alone), strict=True):
-                    with branch:
-                        each.emit(*job)
+            grid.emit(context, builder, cgutils.unpack_tuple(builder, lengths, len(shape)), values)
 
         return Call(types.none, emit)
 
     @primitive(typer)
     def run(*args: Any) -> None:
-        """Run the kernel on `count` points."""
+        """Run the kernel at each place."""
 
     return run
 
 
 @cached
-def over_batch(bound: Binding, ndim: int) -> Any:
-    """Return ``kernel(dist, leads, *outs)``, for points and weights with `ndim` batch axes."""
-    run, slots = sweeper(bound, ndim == 0), bound.formula.slots
-    inner = over_batch(bound, ndim - 1) if ndim > 1 else run
-    nested, lone = ndim > 1, ndim == 0
-    summed, weighted = slots[-1].role is Role.ADD, slots[1].role is Role.WEIGHT
+def batch_of(ndim: int, is_array: bool) -> Any:
+    """Return ``kernel(dist, x)``, the shape of the batch that points with `ndim` axes make."""
 
-    @wrapping(bound.formula.function, tag=(slots, ndim), allocates=True)
-    def over(dist: Any, leads: Any, *outs: Array) -> None:
-        if lone:
-            run(dist, leads, np.intp(1), *outs)
-        elif not nested:
-            run(dist, leads, len(leads[0]), *outs)
-        else:
-            for i in range(len(leads[0])):
-                if weighted:
-                    inner(dist, (leads[0][i], leads[1][i]), *outs)
-                elif summed:
-                    inner(dist, (leads[0][i],), *outs)
-                else:
-                    inner(dist, (leads[0][i],), outs[0][i])
+    def batch(dist: Any, x: Any) -> tuple[int, ...]:
+        if not is_array:
+            return member(dist, "batch_shape")
+        if x.shape[ndim:] != member(dist, "event_shape"):
+            raise ValueError("the shape of x does not fit the distribution")
+        return joint_shape(member(dist, "batch_shape"), x.shape[:ndim])
 
-    return over
+    return kernel(allocates=True)(named(batch, ndim, is_array))
 
 
 @cached
-def _on_array(bound: Binding, impossible: bool, ndim: int) -> Any:
-    over, rank = over_batch(bound, ndim), bound.formula.slots[0].rank
-    kept, in_place = ndim + rank * bound.takes_out, not rank
+def _on_array(bound: Binding, impossible: bool, ndim: int, is_array: bool) -> Any:
+    run, batch, takes_out = sweeper(bound), batch_of(ndim, is_array), bound.takes_out
+    in_place = not bound.formula.slots[0].rank
 
-    @wrapping(over, tag=impossible, allocates=True)
+    @wrapping(bound.formula.function, batch, tag=impossible, allocates=True)
     def on_array(dist: Any, x: Array, out: Array, work: Array) -> Array:
-        result = empty_for(out, x.shape[:kept], unit_for(dist, x))
-        if x.shape[ndim:] != member(dist, "event_shape") or result.shape != x.shape[:kept]:
-            raise ValueError("the shape of x or out does not fit the distribution")
+        shape = batch(dist, x)
+        whole = shape + member(dist, "event_shape") if takes_out else shape
+        result = empty_for(out, whole, unit_for(dist, x))
+        if result.shape != whole:
+            raise ValueError("the shape of out does not fit x and the distribution")
+        points = x
+        if is_array:  # noqa: SIM102 (Numba prunes these tests, but not half of one)
+            if out is not None:
+                same = in_place and x.size == result.size and coincide(result, x)
+                points = x.copy() if spans_meet(result, x) and not same else x
         if lacks_density(dist):
             result.fill(-INF if impossible else NAN)
-        elif out is None:
-            over(dist, (x,), result)
         else:
-            safe = not spans_meet(result, x) or (in_place and coincide(result, x))
-            points = x if safe else x.copy()
-            over(dist, (points,), result)
+            run(dist, (points,), shape, result)
         return result
 
     return on_array
 
 
 @cached
-def _loglik(bound: Binding, ndim: int) -> Any:
-    over, at_point, lone = over_batch(bound, ndim), _at_point(bound, True), ndim == 0
+def _loglik(bound: Binding, ndim: int, is_array: bool, lone: bool) -> Any:
+    run, batch, at_point = sweeper(bound), batch_of(ndim, is_array), _at_point(bound, True)
 
-    @wrapping(over, allocates=True)
+    @wrapping(bound.formula.function, batch, tag=("sum", lone), allocates=True)
     def loglik(dist: Any, x: Array) -> float:
         if lone:
             return np.float64(at_point(dist, x, None, None))
-        if x.shape[ndim:] != member(dist, "event_shape"):
-            raise ValueError("the shape of x does not fit the distribution")
+        shape = batch(dist, x)
         if lacks_density(dist):
             return strong(-INF)
         total = cell()
-        over(dist, (x,), total)
+        run(dist, (x,), shape, total)
         return total[()]
 
     return loglik
@@ -313,8 +282,8 @@ def evaluate(method: str, context: Any, dist: Any, x: Any, out: Any, work: Any) 
     """Type ``dist.method(x, out=None, work=None)``."""
     ndim = batch_axes(context, dist, method, x)
     bound, impossible = bound_for(dist, method, x), method in LOG_DENSITIES
-    if ndim:
-        function = _on_array(bound, impossible, ndim)
+    if ndim or dist.batch_ndim:
+        function = _on_array(bound, impossible, ndim, isinstance(x, types.Array))
     elif bound.takes_out:
         function = _vector_at_point(bound)
     elif is_none(out):
@@ -327,4 +296,5 @@ def evaluate(method: str, context: Any, dist: Any, x: Any, out: Any, work: Any) 
 def loglik(context: Any, dist: DistributionType, x: types.Type) -> Call:
     """Type ``dist.loglik(x)``."""
     ndim = batch_axes(context, dist, "loglik", x)
-    return forward(_loglik(bound_for(dist, "loglik", x), ndim), context, dist, x)
+    layout = ndim, isinstance(x, types.Array), not (ndim or dist.batch_ndim)
+    return forward(_loglik(bound_for(dist, "loglik", x), *layout), context, dist, x)

@@ -6,14 +6,16 @@ import numpy as np
 from numba.core import errors, types
 
 from nbdist._core.binding import Binding, bind
-from nbdist._core.compiled.methods import event_size, fields_for, into, sweeper, unit_for
+from nbdist._core.compiled.grids import joint_shape
+from nbdist._core.compiled.methods import fields_for, into, sweeper, unit_for
 from nbdist._core.compiled.types import DistributionType, member
-from nbdist._jit import Array, Result, like, to_bits, view
+from nbdist._jit import Array, Real, Result, kernel, like, to_bits
 from nbdist._jit.calls import Call, cached
 from nbdist._jit.compiler import forward, is_none
 from nbdist._jit.decorator import wrapping
-from nbdist._jit.generators import two_words
+from nbdist._jit.generators import standard_normal, two_words
 from nbdist._jit.scratch import empty_for
+from nbdist.kernels import normal, random
 from nbdist.kernels.random import Stream
 from nbdist.kernels.special.elementary import NAN
 
@@ -52,13 +54,49 @@ def _draw(bound: Binding, discrete: bool) -> Any:
     return draw_array
 
 
+@cached
+def _fill(bound: Binding, discrete: bool) -> Any:
+    """Return ``kernel(dist, pair, shape, out)``, whose draws take consecutive counters."""
+    run = sweeper(bound)
+
+    @wrapping(bound.formula.function, tag=discrete, allocates=True)
+    def fill(dist: Any, pair: tuple[int, int], shape: tuple[int, ...], out: Array) -> Array:
+        whole = shape + member(dist, "event_shape")
+        if discrete:
+            result = empty_for(out, whole, np.int64(1))
+        else:
+            result = empty_for(out, whole, unit_for(dist, None))
+        if result.shape != whole or joint_shape(shape, member(dist, "batch_shape")) != shape:
+            raise ValueError("the shapes of out, size and the distribution do not fit each other")
+        if member(dist, "fault"):
+            result.fill(NO_INTEGER if discrete else NAN)
+        else:
+            run(dist, (pair,), shape, result)
+        return result
+
+    return fill
+
+
+@cached
+def _draw_batch(bound: Binding, discrete: bool) -> Any:
+    fill = _fill(bound, discrete)
+
+    @wrapping(fill, allocates=True)
+    def draw_batch(dist: Any, key: int, counter: int, out: Array, work: Array) -> Array:
+        pair = random.batch_start(to_bits(key), to_bits(counter))
+        return fill(dist, pair, member(dist, "batch_shape"), out)
+
+    return draw_batch
+
+
 def draw(context: Any, dist: DistributionType, key: Any, counter: Any, out: Any, work: Any) -> Call:
     """Type ``dist.draw(key, counter, out=None, work=None)``."""
     if not (isinstance(key, types.Integer) and isinstance(counter, types.Integer)):
         raise errors.TypingError(f"draw takes two integers, not {key} and {counter}")
-    if not dist.rank and not is_none(out):
+    if not (dist.rank or dist.batch_ndim or is_none(out)):
         raise errors.TypingError("this draw is a number: drop out=")
-    return forward(_draw(*_binding(dist)), context, dist, key, counter, out, work)
+    function = (_draw_batch if dist.batch_ndim else _draw)(*_binding(dist))
+    return forward(function, context, dist, key, counter, out, work)
 
 
 @cached
@@ -73,39 +111,28 @@ def _rvs_one(bound: Binding, discrete: bool) -> Any:
     return rvs_one
 
 
-@cached
-def _rvs_many(bound: Binding, discrete: bool, size_kind: str, ndim: int, dense: bool) -> Any:
-    run = sweeper(bound)
-    from_out, from_tuple = size_kind == "out", size_kind == "tuple"
+@kernel
+def _rvs_normal(dist: Any, size: None, rng: Any, out: None) -> Real:
+    value = normal.located(like(dist.loc, standard_normal(rng)), dist.loc, dist.scale)
+    return like(value, NAN) if member(dist, "fault") else value
 
-    @wrapping(_draw(bound, discrete), tag=(size_kind, ndim, dense), allocates=True)
+
+@cached
+def _rvs_many(bound: Binding, discrete: bool, size_kind: str, ndim: int) -> Any:
+    fill = _fill(bound, discrete)
+    from_out, from_batch, from_tuple = (size_kind == each for each in ("out", "batch", "tuple"))
+
+    @wrapping(fill, tag=(size_kind, ndim), allocates=True)
     def rvs_many(dist: Any, size: Any, rng: Any, out: Array) -> Array:
-        event = member(dist, "event_shape")
         if from_out:
-            shape = out.shape[:ndim] + event
+            shape = out.shape[:ndim]
+        elif from_batch:
+            shape = member(dist, "batch_shape")
         elif from_tuple:
-            shape = size + event
+            shape = joint_shape(size)
         else:
-            shape = (size,) + event
-        if discrete:
-            result = empty_for(out, shape, np.int64(1))
-        else:
-            result = empty_for(out, shape, unit_for(dist, None))
-        if result.shape != shape:
-            raise ValueError("the shape of out does not fit size and the distribution")
-        key, counter = two_words(rng)
-        if member(dist, "fault"):
-            result.fill(NO_INTEGER if discrete else NAN)
-            return result
-        stream, count = (key, counter, np.uint64(0), np.uint64(1)), result.size // event_size(dist)
-        if dense:
-            run(dist, (stream,), count, view(result, 0, (count,) + event))
-        else:
-            draws = np.empty(shape, result.dtype)
-            run(dist, (stream,), count, view(draws, 0, (count,) + event))
-            for index in np.ndindex(shape):
-                result[index] = draws[index]
-        return result
+            shape = joint_shape((size,))
+        return fill(dist, two_words(rng), shape, out)
 
     return rvs_many
 
@@ -117,7 +144,9 @@ def rvs(context: Any, dist: DistributionType, size: Any, rng: Any, out: Any) -> 
             "in compiled code, write rvs(size, rng) with a numpy.random.Generator that was"
             " passed in, or use draw(key, counter)"
         )
-    if is_none(size):
+    if is_none(size) and is_none(out):
+        kind, ndim = "batch", dist.batch_ndim
+    elif is_none(size):
         kind, ndim = "out", getattr(out, "ndim", dist.rank) - dist.rank
     elif isinstance(size, types.BaseTuple) and all(isinstance(n, types.Integer) for n in size):
         kind, ndim = "tuple", len(size)
@@ -125,7 +154,11 @@ def rvs(context: Any, dist: DistributionType, size: Any, rng: Any, out: Any) -> 
         kind, ndim = "integer", 1
     else:
         raise errors.TypingError(f"size must be an integer or a tuple of them, not {size}")
-    if ndim <= 0:
-        return forward(_rvs_one(*_binding(dist)), context, dist, size, rng, out)
-    function = _rvs_many(*_binding(dist), kind, ndim, getattr(out, "layout", "C") == "C")
+    if max(ndim, 0) < dist.batch_ndim:
+        raise errors.TypingError(f"size or out must have the batch's {dist.batch_ndim} axes")
+    if ndim > 0:
+        function = _rvs_many(*_binding(dist), kind, ndim)
+    else:
+        quick = kind == "batch" and dist.kind.is_normal
+        function = _rvs_normal if quick else _rvs_one(*_binding(dist))
     return forward(function, context, dist, size, rng, out)

@@ -12,7 +12,9 @@ from numba.core.typing.typeof import typeof_impl
 from numba.np.numpy_support import as_dtype
 
 from nbdist._core import packing
+from nbdist._core.compiled.grids import shape_type
 from nbdist._core.covariance import Covariance
+from nbdist._core.declaration import requests
 from nbdist._core.domains import Domain
 from nbdist._core.family import Family
 from nbdist._core.kinds import UNKNOWN, Kind
@@ -27,11 +29,6 @@ from nbdist._jit.structs import TupleModel
 def frozen(real: types.Type, ndim: int) -> types.Type:
     """Return the type of a field: a number, or a read-only array."""
     return types.Array(real, ndim, "C", readonly=True) if ndim else real
-
-
-def shape_type(ndim: int) -> types.Type:
-    """Return the type of a shape."""
-    return types.Tuple([types.intp] * ndim)
 
 
 def _freeze(value: Any, ty: types.Type) -> Any:
@@ -137,41 +134,55 @@ class DomainType(StateType):
         return dataclasses.replace(self.domain, bounds=state) if varies else self.domain
 
 
-def _members(kind: Kind, real: types.Type, batch_ndim: int) -> dict[str, types.Type]:
+def _members(kind: Kind, real: types.Type, ndims: tuple[int, ...]) -> dict[str, types.Type]:
+    batch_ndim = max(ndims, default=0)
     members = {"batch_shape": shape_type(batch_ndim), "event_shape": shape_type(kind.rank)}
+    own = {
+        field: ndim
+        for name, ndim in zip(kind.members, ndims, strict=True)
+        for field in kind.fields_for([name])
+    }
+    for name in kind.derived:
+        own[name] = max(
+            map(own.__getitem__, kind.fields_for(requests(kind.family, name))), default=0
+        )
     for name in (field for field in kind.fields if "__" not in field):
         slot = kind.slot(name)
-        members[name] = frozen(real, batch_ndim + slot.rank) if slot.is_array else types.intp
+        members[name] = frozen(real, own[name] + slot.rank) if slot.is_array else types.intp
     for name, part in kind.parts.items():
-        inner = _members(part, real, batch_ndim + len(kind.members[name].axes))
+        inner = _members(part, real, throughout(part, batch_ndim + len(kind.members[name].axes)))
         members |= {f"{name}__{key}": ty for key, ty in inner.items()}
     return members
 
 
-class DistributionType(StateType):
-    """The type of a distribution. In a batch, every field has all the batch axes.
+def throughout(kind: Kind, batch_ndim: int) -> tuple[int, ...]:
+    """Return the `ndims` by which every member has all the batch axes."""
+    return (batch_ndim,) * len(kind.members)
 
-    Its first member is 0, or else the number of one of its kind's `faults`.
+
+class DistributionType(StateType):
+    """The type of a distribution. `ndims` has the number of batch axes that each member has.
+
+    A derived field has as many as those that it rests on. With a part, all have all of them. The
+    first item of the state is 0, or else the number of one of the kind's `faults`.
     """
 
-    def __init__(self, kind: Kind, real: types.Type, batch_ndim: int = 0, origin: str = "") -> None:
-        self.details = self.kind, self.real, self.batch_ndim, self.origin = (
-            kind,
-            real,
-            batch_ndim,
-            origin,
-        )
+    def __init__(
+        self, kind: Kind, real: types.Type, ndims: tuple[int, ...], origin: str = ""
+    ) -> None:
+        self.details = self.kind, self.real, self.ndims, self.origin = kind, real, ndims, origin
         self.family, self.rank, self.storable = kind.family, kind.rank, are_ours(kind.sources)
-        listed = ", ".join(str(part) for part in (real, f"{batch_ndim}d", origin) if part != "")
-        members = {"fault": types.int32} | _members(kind, real, batch_ndim)
-        super().__init__(f"{kind}[{listed}]", members)
+        self.batch_ndim = max(ndims, default=0)
+        axes = f"{','.join(map(str, ndims)) if self.batch_ndim else 0}d"
+        listed = ", ".join(str(part) for part in (real, axes, origin) if part != "")
+        super().__init__(f"{kind}[{listed}]", {"fault": types.int32} | _members(kind, real, ndims))
 
     @property
     def key(self) -> tuple[Any, ...]:
         return self.family, self.name
 
     def replace(self, **changes: Any) -> "DistributionType":
-        names = "kind", "real", "batch_ndim", "origin"
+        names = "kind", "real", "ndims", "origin"
         return _distribution_type(*(dict(zip(names, self.details, strict=True)) | changes).values())
 
     def forms(self) -> dict[str, Form]:
@@ -232,9 +243,9 @@ def type_of(obj: Family | Covariance | Domain, context: Any = None) -> StateType
         elif isinstance(obj, Covariance):
             ty = CovarianceType(from_dtype(obj.dtype), obj.form, len(obj.batch_shape))
         else:
-            ty = _distribution_type(
-                obj._kind, from_dtype(obj.dtype), len(obj.batch_shape), obj._origin
-            )
+            kind = obj._kind
+            ndims = throughout(kind, len(obj.batch_shape)) if kind.parts else obj._ndims
+            ty = _distribution_type(kind, from_dtype(obj.dtype), ndims, obj._origin)
         vars(obj)["_type"] = ty
     return vars(obj)["_type"]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nbdist._core import packing
 from nbdist._core.covariance import Covariance
-from nbdist._core.domains import REAL
+from nbdist._core.domains import REAL, Domain
 from nbdist._core.structures import MATRIX
 from nbdist._engine import arrays
 from nbdist._engine.arrays import Floats
@@ -85,6 +85,10 @@ class Sample(NamedTuple):
         if not self.weighted:
             return len(self.x)
         return round(max(self.total, 1 / float(np.square(self.shares).sum())), 6)
+
+    def require(self, domain: Domain) -> None:
+        """Raise `ValueError` unless every row lies in a domain."""
+        domain.require(self.x, "x")
 
     def as_given(self) -> Any:
         """Return the rows so that a test of the support allows for their rounding."""

@@ -7,12 +7,13 @@ import numpy as np
 import scipy  # which loads its subpackages on first use
 
 from nbdist._core.covariance import Covariance
-from nbdist._core.fitting.sample import Sample, Values
+from nbdist._core.fitting.sample import Found, Sample, Values
 from nbdist._core.members import MatrixParameter
 from nbdist._engine.arrays import Floats
 
 _DENSE = 30
 """The most coordinates for SLSQP. L-BFGS-B wakes BLAS's threads, which slow the kernels."""
+_RANGE = -30.0, 50.0  # of the logarithm of a shape
 _FLAT = 1e-5  # a slope of the mean log-density that rounding can account for
 
 
@@ -154,6 +155,22 @@ def root(falling: Callable[[float], float], low: float, high: float) -> float:
         if falling(low) > 0
         else low
     )
+
+
+def along(family: Any, sample: Sample, name: str, fixed: Values) -> Found:
+    """Maximise the likelihood in one positive parameter, by its slope."""
+
+    def slope(t: float) -> float:
+        value, gradient = sample.score(family(**fixed | {name: np.exp(t)}))
+        if not np.isfinite(value):
+            raise ValueError(
+                "x has rows on the edge of the support, or off it, so it has no maximum"
+            )
+        return gradient[name]
+
+    t = root(slope, *_RANGE)
+    cause = f"{name} runs to {'infinity' if t > 0 else 'zero'}" if t in _RANGE else ""
+    return Found({name: np.exp(t)}, cause)
 
 
 def as_matrix(cov: Covariance) -> Covariance:

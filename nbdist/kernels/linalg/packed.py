@@ -95,6 +95,12 @@ def dimension(cov: Array) -> int:
 
 
 @kernel
+def common_dimension(stack: Array) -> int:
+    """Return the dimension of the matrices in a contiguous stack."""
+    return dimension(view(stack, 0, stack.shape[-1:]))
+
+
+@kernel
 def rank(cov: Array) -> int:
     """Return the rank, or 0 if the matrix is not valid."""
     return int(cov[RANK]) if is_valid(cov) else 0
@@ -124,6 +130,15 @@ def fault(cov: Array, needs_inverse: bool) -> int:
     if needs_inverse and is_valid(cov) and cov[SUPPORT] != FULL:
         return int(like(cov, SINGULAR if has_whitener(cov) else UNRESOLVED))
     return int(cov[STATUS])
+
+
+@kernel
+def first_fault(stack: Array, needs_inverse: bool) -> int:
+    """Return the first `fault` in a contiguous stack."""
+    found = 0
+    for first in range(0, stack.size, stack.shape[-1]):
+        found = found or fault(view(stack, first, stack.shape[-1:]), needs_inverse)
+    return found
 
 
 @kernel

@@ -8,6 +8,7 @@ import math
 from nbdist._jit import (
     Mask,
     Real,
+    any_lane,
     by_precision,
     copysign,
     fma,
@@ -19,6 +20,7 @@ from nbdist._jit import (
     select,
     split_exponent,
     sqrt,
+    zero,
 )
 from nbdist.kernels.special._coefficients import EXP, LOG
 
@@ -156,12 +158,65 @@ def log1p(x: Real) -> Real:
 
 
 @kernel(simd=True)
-def log1pmx(x: Real) -> Real:
-    """Return ``log(1 + x) - x``, which cancels near 0."""
+def log1pmx_series(x: Real) -> tuple[Mask, Real]:
+    """Tell whether `x` is small, and return ``log(1 + x) - x`` for that case."""
     s = x / (2.0 + x)
     z = s * s
-    series = s * fma(z, polyval(z, by_precision(x, LOG)), -x)
-    return select(abs(s) < 0.1715, series, log1p(x) - x)
+    return abs(s) < 0.1715, s * fma(z, polyval(z, by_precision(x, LOG)), -x)
+
+
+@kernel(simd=True)
+def log1pmx(x: Real) -> Real:
+    """Return ``log(1 + x) - x``, which cancels near 0."""
+    small, series = log1pmx_series(x)
+    return select(small, series, log1p(x) - x)
+
+
+@kernel(simd=True)
+def log_and_excess(ratio: Real, t: Real) -> tuple[Real, Real]:
+    """Return ``log(ratio)`` and that less t, from one series, for a normal ``ratio = 1 + t``."""
+    m, e = split_exponent(ratio)
+    f = select(e == 0.0, t, m - 1.0)
+    series = log1pmx_series(f)[1]
+    value = fma(e, LOG_2, f + series)
+    return value, select(e == 0.0, series, value - t)
+
+
+@kernel(simd=True)
+def is_normal(x: Real) -> Mask:
+    """Tell whether a positive number has neither underflowed nor overflowed."""
+    return (x >= by_precision(x, TINY)) & (x < INF)
+
+
+@kernel(simd=True, inline=False)
+def log_apart(x: Real, a: Real, b: Real) -> Real:
+    """Return ``log(x / (a b))`` from three logarithms, for when the quotient is out of range."""
+    return log(x) - log(a) - log(b)
+
+
+@kernel(simd=True)
+def times_exp(a: Real, b: Real, power: Real) -> Real:
+    """Return ``a / b exp(power)`` for positive a and b, even if a part of it is out of range."""
+    ratio, grown = a / b, exp(power)
+    value, far = ratio * grown, ~(is_normal(ratio) & is_normal(grown))
+    if any_lane(far):
+        value = select(far, exp(power + log_apart(a, b, zero(b) + 1.0)), value)
+    return value
+
+
+@kernel(simd=True)
+def floor(x: Real) -> Real:
+    """Return the greatest integer that is not above `x`."""
+    nearest = rint(x)
+    return select(nearest > x, nearest - 1.0, nearest)
+
+
+@kernel(simd=True)
+def two_sum(a: Real, b: Real) -> tuple[Real, Real]:
+    """Return ``a + b``, and its rounding error."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
 
 
 @kernel(simd=True)

@@ -1,87 +1,186 @@
 """The gamma function's logarithm and derivative, in forms that do not cancel."""
 
-import math
+from typing import Any
 
-import numpy as np
+from nbdist._jit import Real, any_lane, by_precision, fma, kernel, like, polyval, rint, select, zero
+from nbdist.kernels.special import _coefficients as fits
+from nbdist.kernels.special.elementary import (
+    INF,
+    LOG_2PI,
+    LOG_PI,
+    NAN,
+    log,
+    log1p,
+    log1pmx,
+    log1pmx_series,
+    maximum,
+    minimum,
+)
 
-from nbdist._jit import Real, by_precision, kernel, like, polyval
-from nbdist.kernels.special.elementary import INF, LOG_2PI, LOG_PI, NAN, log, log1p, log1pmx
+_STIRLING = fits.STIRLING_TOP, fits.STIRLING_BOTTOM
+_DIGAMMA_ERROR = fits.DIGAMMA_ERROR_TOP, fits.DIGAMMA_ERROR_BOTTOM
+_LOG_GAMMA = fits.LOG_GAMMA_TOP, fits.LOG_GAMMA_BOTTOM
+_DIGAMMA = fits.DIGAMMA_TOP, fits.DIGAMMA_BOTTOM
+_SINE = fits.SINE
+_ROOT = (0.4616321325302124, 0.46163214496836236)  # of psi(1 + t)
+_ROOT_REST = (1.2438149938918909e-08, -1.5522348162858677e-17)
+_PI = 3.141592653589793
 
 _LARGE = 10.0  # from here on the asymptotic series are exact to rounding
-# B(2k) / (2k (2k - 1)) and B(2k) / 2k, with Bernoulli's numbers B.
-_STIRLING = (
-    1 / 12,
-    -1 / 360,
-    1 / 1260,
-    -1 / 1680,
-    1 / 1188,
-    -691 / 360360,
-    1 / 156,
+# B(2k) / (2k (2k - 1)) and B(2k) / 2k, with Bernoulli's numbers B; the last comes first.
+_STIRLING_SERIES = (
     -3617 / 122400,
+    1 / 156,
+    -691 / 360360,
+    1 / 1188,
+    -1 / 1680,
+    1 / 1260,
+    -1 / 360,
+    1 / 12,
 )
-_DIGAMMA = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12, -3617 / 8160)
-_DIGAMMA_TABLES = np.array(_DIGAMMA, np.float32), np.array(_DIGAMMA)
+_DIGAMMA_SERIES = (-3617 / 8160, 1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
 
 
-@kernel(inline=False)
+@kernel(simd=True)
+def _rational(x: Real, parts: Any) -> Real:
+    return polyval(x, by_precision(x, parts[0])) / polyval(x, by_precision(x, parts[1]))
+
+
+@kernel(simd=True)
+def _divided(series: tuple[float, ...], s: Real, t: Real) -> tuple[Real, Real]:
+    """Return a polynomial at `t`, and its divided difference between `s` and `t`."""
+    value = slope = zero(s, t)
+    for coefficient in series:
+        slope, value = fma(slope, s, value), fma(value, t, coefficient)
+    return value, slope
+
+
+@kernel(simd=True, inline=False)
 def stirling_error(a: Real) -> Real:
     """Return ``lgamma(a) - (a - 1/2) log(a) + a - log(2 pi) / 2``, which tends to 0."""
-    if a >= _LARGE:
-        return polyval(1.0 / (a * a), _STIRLING) / a
-    return math.lgamma(a) - (a - 0.5) * log(a) + a - 0.5 * LOG_2PI
+    small = a < 1.0
+    w = 1.0 / select(small, a + 1.0, a)
+    value = w * _rational(w, _STIRLING)
+    if any_lane(small):
+        value = select(small, value + fma(a + 0.5, log1p(a) - log(a), -1.0), value)
+    return value
 
 
-@kernel(inline=False)
-def log_gamma_ratio(a: Real, b: Real) -> Real:
-    """Return ``lgamma(a + b) - lgamma(a) - b log(a)``, which tends to 0 as `a` grows."""
-    if a < _LARGE:
-        return math.lgamma(a + b) - math.lgamma(a) - b * log(a)
-    if a == INF:
-        return like(a, 0.0)
-    return ((a + b - 0.5) * log1p(b / a) - b) + (stirling_error(a + b) - stirling_error(a))
-
-
-@kernel(inline=False)
-def _split_digamma(a: Real) -> tuple[Real, Real]:
-    """Return a large b and a positive `rest` with ``psi(a) = log(b) - rest``."""
-    shift = like(a, 0.0)
-    for _ in range(10):
-        if a < _LARGE:
-            shift += 1.0 / a
-            a += 1.0
-    square = 1.0 / (a * a)
-    return a, (0.5 / a + square * polyval(square, _DIGAMMA)) + shift
-
-
-@kernel(inline=False)
-def digamma(a: Real) -> Real:
-    """Return the derivative of ``lgamma``, for a > 0."""
-    large, rest = _split_digamma(a)
-    return log(large) - rest
-
-
-@kernel(inline=False)
+@kernel(simd=True, inline=False)
 def digamma_error(a: Real) -> Real:
     """Return ``log(a) - psi(a)``, which tends to 0."""
-    large, rest = _split_digamma(a)
-    return rest - log(large / a)
+    small = a < 1.0
+    w = 1.0 / select(small, a + 1.0, a)
+    value = w * _rational(w, _DIGAMMA_ERROR)
+    if any_lane(small):
+        value = select(small, value + (1.0 / a - (log1p(a) - log(a))), value)
+    return value
 
 
-@kernel(inline=False)
+@kernel(simd=True)
+def log_factorial(t: Real) -> Real:
+    """Return ``lgamma(1 + t)``, for t from 0 to 3."""
+    return t * (t - 1.0) * _rational(t, _LOG_GAMMA) + 0.0
+
+
+@kernel(simd=True, inline=False)
+def log_gamma(a: Real) -> Real:
+    """Return ``lgamma(a)``, for a >= 0."""
+    log_a, small = log(a), a < 4.0
+    value = fma(a - 0.5, log_a - 1.0, stirling_error(maximum(a, 4.0)) + 0.5 * (LOG_2PI - 1.0))
+    if any_lane(small):
+        near = log_factorial(select(a < 1.0, a, a - 1.0)) - select(a < 1.0, log_a, 0.0)
+        value = select(small, near, value)
+    return value
+
+
+@kernel(simd=True)
+def _sine(t: Real) -> Real:
+    """Return ``sin(pi t)``, for |t| <= 1/2."""
+    return t * polyval(t * t, by_precision(t, _SINE))
+
+
+@kernel(simd=True)
+def gammaln(x: Real) -> Real:
+    """Return the logarithm of the gamma function's size, which is infinite at its poles."""
+    value, reflected = log_gamma(abs(x)), (x < 0.0) & (x > -INF)
+    if any_lane(reflected):
+        share = log(abs(_sine(x - rint(x)) / _PI)) + log(-x)
+        value = select(reflected, select(x == rint(x), INF, -share - value), value)
+    return value
+
+
+@kernel(simd=True, inline=False)
+def digamma(x: Real) -> Real:
+    """Return the derivative of `gammaln`; NaN at the negative poles."""
+    a = select(x < 0.0, 1.0 - x, x)
+    value, small = log(a) - digamma_error(maximum(a, 3.0)), a < 3.0
+    if any_lane(small):
+        t = select(a < 1.0, a, a - 1.0)
+        near = (t - by_precision(t, _ROOT) - by_precision(t, _ROOT_REST)) * _rational(t, _DIGAMMA)
+        value = select(small, near - select(a < 1.0, 1.0 / a, 0.0), value)
+    if any_lane(x < 0.0):
+        turn = x - rint(x)
+        cotangent = select(turn == 0.0, NAN, _sine(0.5 - abs(turn)) / _sine(turn))
+        value = select(x < 0.0, fma(-_PI, cotangent, value), value)
+    return value
+
+
+@kernel(simd=True, inline=False)
+def log_gamma_ratio(a: Real, b: Real) -> Real:
+    """Return ``lgamma(a + b) - lgamma(a) - b log(a)``, which tends to 0 as `a` grows."""
+    t = b / a
+    (small, series), growth = log1pmx_series(t), select(t < INF, log1p(t), log(b) - log(a))
+    value = fma(b - 0.5, growth, select(small, a * series, fma(a, growth, -b)))
+    return select(a == INF, 0.0, value + (stirling_error(a + b) - stirling_error(a)))
+
+
+@kernel(simd=True)
+def log_gamma_step(a: Real, b: Real) -> tuple[Real, Real]:
+    """Return c and ``lgamma(a + b) - lgamma(a) - b log(c)``, to the last digit for a small b."""
+    shifted = a < _LARGE
+    c, t = select(shifted, a + _LARGE, a), zero(a, b)
+    product, excess = t + 1.0, t  # of a + j, and how much more that of a + j + b is
+    for j in range(10):
+        term = minimum(a, _LARGE) + like(a, j)
+        product, excess = product * term, fma(excess, term + b, b * product)
+    near, far, t = 1.0 / c, 1.0 / (c + b), b / c
+    value, slope = _divided(_STIRLING_SERIES, near * near, far * far)
+    change = -t * far * fma(near * (near + far), slope, value)
+    total = fma(b - 0.5, log1p(t), fma(c, log1pmx(t), change))
+    return c, total - select(shifted, log1p(excess / product), 0.0)
+
+
+@kernel(simd=True, inline=False)
+def log_beta(a: Real, b: Real) -> Real:
+    """Return the logarithm of the beta function, for positive `a` and `b`."""
+    least, most = select(a < b, a, b), select(a < b, b, a)
+    whole = log_gamma(most) - log_gamma(a + b)
+    by_ratio = -fma(least, log(most), log_gamma_ratio(most, least))
+    return log_gamma(least) + select(most < _LARGE, whole, by_ratio)
+
+
+@kernel(simd=True, inline=False)
+def digamma_error_fall(a: Real, b: Real) -> Real:
+    """Return ``digamma_error(a) - digamma_error(a + b)``."""
+    near, far = 1.0 / a, 1.0 / (a + b)
+    value, slope = _divided(_DIGAMMA_SERIES, near * near, far * far)
+    fall = b * near * far * fma(near + far, fma(near * near, slope, value), 0.5)
+    if any_lane(a < _LARGE):
+        fall = select(a < _LARGE, digamma_error(a) - digamma_error(a + b), fall)
+    return fall
+
+
+@kernel(simd=True)
 def digamma_excess(a: Real, b: Real) -> Real:
     """Return the derivative of `log_gamma_ratio` in `a`: ``psi(a + b) - psi(a) - b / a``."""
-    if a < _LARGE:
-        return digamma(a + b) - digamma(a) - b / a
-    if a == INF:
-        return like(a, 0.0)
-    # The series' difference, term by term: gap is 1 / a**2k - 1 / (a + b)**2k.
-    near, far = 1.0 / (a * a), 1.0 / ((a + b) * (a + b))
-    first = (b / a) * ((2.0 * a + b) / a) * far
-    gap, power, series = first, far, like(a, 0.0)
-    for coefficient in by_precision(a, _DIGAMMA_TABLES):
-        series += coefficient * gap
-        gap, power = near * gap + first * power, power * far
-    return log1pmx(b / a) + 0.5 * (b / a) / (a + b) + series
+    return log1pmx(b / a) + digamma_error_fall(a, b)
+
+
+@kernel(simd=True)
+def digamma_rise(a: Real, b: Real) -> Real:
+    """Return ``psi(a + b) - psi(a)``."""
+    return log1p(b / a) + digamma_error_fall(a, b)
 
 
 @kernel
@@ -96,7 +195,7 @@ def multigammaln(a: Real, d: Real) -> Real:
         return like(a, NAN)
     total = 0.25 * LOG_PI * d * (d - 1.0)
     for j in range(int(d)):
-        total += math.lgamma(a - 0.5 * like(a, j))
+        total += log_gamma(a - 0.5 * like(a, j))
     return total
 
 

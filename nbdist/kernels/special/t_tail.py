@@ -183,14 +183,14 @@ def _flat_quantile(w: Real, df: Real) -> tuple[Real, Real]:
 
 
 @kernel(simd=True, inline=False)
-def quantile(p: Real, df: Real, tail_constant: Real) -> tuple[Real, Real]:
-    """Return the t >= 0 whose tail is p <= 1/2, as two factors, since it may overflow."""
+def quantile(p: Real, centre: Real, df: Real, tail_constant: Real) -> tuple[Real, Real]:
+    """Return the t >= 0 whose tail is ``p = 1/2 - centre``, as two factors, as it may overflow."""
     r = _solve(p, df, tail_constant)
     u = 2.0 * r * r / df
     half = exp(0.25 * u)
     near = select(u < by_precision(u, EPSILON), SQRT_2 * r, sqrt(-df * expm1(-u)))
     # Beside 1/2 the tail has too few digits of the distance from it.
-    w = (0.5 - p) / peak(df, tail_constant)
+    w = centre / peak(df, tail_constant)
     central, size = _central_quantile(w, df)
     inside, ends = size < by_precision(p, _CENTRE), ~(p > 0.0)
     first, flat = near * half, (df < _FLAT) & (p > 0.25) & ~inside

@@ -1,0 +1,78 @@
+"""A hierarchical regression with correlated effects, by nutpie's NUTS.
+
+Each of J groups has K coefficients, which are normal about `beta`. Their deviations and the
+noise's have half-t priors, and their correlations an LKJ prior.
+"""
+
+import numba
+import numpy as np
+import nutpie
+from nutpie.compiled_pyfunc import from_pyfunc
+
+import nbdist
+from nbdist import CORRELATION_CHOLESKY, POSITIVE
+
+CENTRE, SPREAD = nbdist.Normal(0.0, 10.0), nbdist.HalfStudentT(3.0, 2.5)
+
+
+def data(groups=30, visits=20, degree=1):
+    """Return the design that all groups share, and a row of responses for each."""
+    X = np.linspace(-1, 1, visits)[:, None] ** np.arange(degree + 1)
+    effects = nbdist.MultivariateNormal(np.ones(degree + 1), np.eye(degree + 1) + 1).rvs(groups, 0)
+    return X, nbdist.Normal(effects @ X.T, 0.7).rvs(rng=1)
+
+
+@numba.njit
+def split(u, K):
+    """Return the free numbers of the scales, of the correlations, of beta and of the effects."""
+    n = K + 1 + K * (K - 1) // 2
+    return u[: K + 1], u[K + 1 : n], u[n : n + K], u[n + K :].reshape(-1, K)
+
+
+@numba.njit(nogil=True)
+def log_posterior(u, X, y):
+    K = X.shape[1]
+    u_scales, u_L, beta, effects = split(u, K)
+    (scales, first), (L, second) = POSITIVE.constrain(u_scales), CORRELATION_CHOLESKY.constrain(u_L)
+    lkj, tau = nbdist.LKJCholesky(K, 2.0), scales[:K, None]
+    population = nbdist.MultivariateNormal(beta, nbdist.Covariance.from_cholesky(tau * L))
+    between, g = population.loglik_and_grad(effects)
+    within, h = nbdist.Normal(effects @ X.T, scales[K]).loglik_and_grad(y)
+    priors = CENTRE.loglik(beta) + SPREAD.loglik(scales) + lkj.logpdf(L)
+    d_scales = np.append((g.cov * L).sum(1), h.scale) + SPREAD.grad_logpdf(scales)
+    gradient = (
+        POSITIVE.pull_back(u_scales, d_scales),
+        CORRELATION_CHOLESKY.pull_back(u_L, tau * g.cov + lkj.grad_logpdf(L)),
+        g.mean + CENTRE.grad_logpdf(beta),
+        (h.loc @ X + population.grad_logpdf(effects)).ravel(),
+    )
+    return between + within + priors + first + second, np.concatenate(gradient)
+
+
+def start(X, y):
+    K, effects = X.shape[1], np.linalg.lstsq(X, y.T)[0].T
+    return np.r_[np.zeros(K + 1 + K * (K - 1) // 2), effects.mean(0), effects.ravel()]
+
+
+def sample(X, y, draws=1000):
+    first = start(X, y)
+    model = from_pyfunc(
+        ndim=len(first),
+        make_logp_fn=lambda: lambda u: log_posterior(u, X, y),
+        make_expand_fn=lambda *seeds: lambda u: {"u": u.copy()},
+        expanded_dtypes=[np.dtype(float)],
+        expanded_shapes=[first.shape],
+        expanded_names=["u"],
+        make_initial_point_fn=lambda seed: first,
+    )
+    trace = nutpie.sample(model, draws=draws, chains=2, seed=0, progress_bar=False)
+    return np.asarray(trace.posterior["u"]).reshape(-1, len(first))
+
+
+if __name__ == "__main__":
+    u = sample(*data())
+    found = np.c_[np.exp(u[:, :3]), np.tanh(u[:, 3])].T
+    for name, draws in zip(
+        ["sd(intercept)", "sd(slope)", "noise", "correlation"], found, strict=True
+    ):
+        print(f"{name:14} {draws.mean():.3f} +- {draws.std():.3f}")

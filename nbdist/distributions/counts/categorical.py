@@ -1,0 +1,70 @@
+"""The categorical distribution."""
+
+from typing import Any
+
+import numpy as np
+
+from nbdist._core.distribution import DiscreteDistribution
+from nbdist._core.domains import COUNT, Domain
+from nbdist._core.fitting import fits
+from nbdist._core.fitting.sample import Sample, Values
+from nbdist._core.members import Parameter, Table
+from nbdist.kernels import categorical
+
+_LOGIT = Domain(categorical.is_logit, "finite or -inf", bounds=(-np.inf, np.inf))
+_MOST = 10**8  # categories that a fit takes on
+
+
+class Categorical(DiscreteDistribution):
+    """One of the categories 0 to k - 1.
+
+    The probability is f / Z, with ``f = exp(logits[x] - max(logits))`` and Z the sum of those.
+    `fit` takes ``k=``, and otherwise counts the categories up to the largest in the data.
+
+    Parameters
+    ----------
+    logits : array_like, shape (..., k)
+        Log-probabilities, up to a constant. -inf rules a category out.
+
+    Examples
+    --------
+    >>> nbdist.Categorical([0.0, -np.inf, np.log(3.0)]).probabilities.round(2)
+    array([0.25, 0.  , 0.75])
+    """
+
+    logits: Parameter = Parameter(_LOGIT, "k")
+    probabilities: Table = Table("k")
+    """The probability of each category."""
+    tails: Table = Table(2, "k")
+    """The cdf and the sf of each category."""
+    support = Domain.between(0, "last", whole=True)
+    constraints = (Domain(categorical.has_a_category, "above -inf in some category", "logits"),)
+    kernels = categorical
+
+    def _central(self, order: int) -> Any:
+        """Return a central moment. Counting from the mode keeps the digits of rare categories."""
+        p = self._float64("probabilities")
+        offsets = np.arange(p.shape[-1]) - p.argmax(-1)[..., None]
+        return np.vecdot(p, (offsets - np.vecdot(p, offsets)[..., None]) ** order)
+
+    def _mean(self) -> Any:
+        p = self._float64("probabilities")
+        return p @ np.arange(p.shape[-1])
+
+    def _var(self) -> Any:
+        return self._central(2)
+
+    def _skewness(self) -> Any:
+        return self._central(3) / self._var() / self._std()
+
+    def _excess_kurtosis(self) -> Any:
+        return self._central(4) / self._var() / self._var() - 3
+
+
+@fits(Categorical)
+def _fit(family: Any, sample: Sample, fixed: Values, *, k: int | None = None) -> Values:
+    sample.require(COUNT)
+    largest = int(sample.x.max())
+    if not largest < (k := largest + 1 if k is None else k) <= _MOST:
+        raise ValueError(f"k must be above x's largest, {largest}, and at most {_MOST}, not {k}")
+    return {"logits": np.log(np.bincount(sample.x.astype(np.intp), sample.shares, k))}

@@ -1,0 +1,99 @@
+"""The beta distribution.
+
+Its weight is ``x**(a - 1) (1 - x)**(b - 1)``; if both shapes are above 2, over that at the mode.
+"""
+
+from nbdist._jit import Mask, Real, any_lane, kernel, select
+from nbdist.kernels import random
+from nbdist.kernels.gamma import PEAKED, unit_entropy
+from nbdist.kernels.random import Stream
+from nbdist.kernels.shared.tails import cdfs
+from nbdist.kernels.special import gamma, incomplete, inversion, saddle
+from nbdist.kernels.special.elementary import log, log1p, times_exp, weighted
+from nbdist.kernels.special.incomplete import Tail
+
+
+@kernel(simd=True)
+def _is_peaked(a: Real, b: Real) -> Mask:
+    return (a > PEAKED) & (b > PEAKED)
+
+
+@kernel(simd=True, inline=False)
+def log_weight(x: Real, a: Real, b: Real) -> Real:
+    value, peaked, m, n = x, _is_peaked(a, b), a - 1.0, b - 1.0
+    if any_lane(~peaked):
+        value = weighted(m, log(x)) + weighted(n, log1p(-x))
+    if any_lane(peaked):
+        c = saddle.chance(x)
+        first, second = saddle.shares(m, n, c, saddle.share_gap(m, n, c))
+        value = select(peaked, -(first.deviance + second.deviance), value)
+    return value
+
+
+@kernel(simd=True)
+def log_normalizer(a: Real, b: Real) -> Real:
+    value, peaked = a, _is_peaked(a, b)
+    if any_lane(~peaked):
+        value = gamma.log_beta(a, b)
+    if any_lane(peaked):
+        value = select(peaked, saddle.log_joint_spread(a - 1.0, b - 1.0) - log(a + b - 1.0), value)
+    return value
+
+
+@kernel(simd=True)
+def draw(stream: Stream, a: Real, b: Real) -> Real:
+    odds = times_exp(
+        a, b, random.log_unit_gamma(a, stream, 0) - random.log_unit_gamma(b, stream, 1)
+    )
+    rest = 1.0 / (1.0 + odds)
+    return select(odds < 1.0, odds * rest, 1.0 - rest)
+
+
+@kernel(simd=True)
+def _tail(x: Real, a: Real, b: Real) -> Tail:
+    c = saddle.chance(x)
+    return incomplete.beta_tail(a, b, c, saddle.share_gap(a, b, c))
+
+
+cdf, sf, logcdf, logsf = cdfs(_tail)
+
+
+@kernel(simd=True)
+def ppf(p: Real, a: Real, b: Real) -> Real:
+    return inversion.beta_quantile(p, False, a, b)
+
+
+@kernel(simd=True)
+def isf(p: Real, a: Real, b: Real) -> Real:
+    return inversion.beta_quantile(p, True, a, b)
+
+
+@kernel(simd=True)
+def grad_logpdf(x: Real, a: Real, b: Real) -> Real:
+    c, m, n = saddle.chance(x), a - 1.0, b - 1.0
+    plain = select(m == 0.0, m, m / c.p) - select(n == 0.0, n, n / c.q)
+    return select(_is_peaked(a, b), -saddle.share_gap(m, n, c) / (c.p * c.q), plain)
+
+
+@kernel(simd=True)
+def pull_a(a: Real, b: Real) -> Real:
+    return gamma.digamma_error_fall(a, b)
+
+
+@kernel(simd=True)
+def pull_b(a: Real, b: Real) -> Real:
+    return pull_a(b, a)
+
+
+@kernel(simd=True)
+def score(
+    x: Real, a: Real, b: Real, log_weight: Real, log_normalizer: Real, pull_a: Real, pull_b: Real
+) -> tuple[Real, Real, Real]:
+    c = saddle.chance(x)
+    first, second = saddle.shares(a, b, c, saddle.share_gap(a, b, c))
+    return log_weight - log_normalizer, first.log_ratio + pull_a, second.log_ratio + pull_b
+
+
+@kernel(simd=True)
+def entropy(a: Real, b: Real) -> Real:
+    return unit_entropy(a) + unit_entropy(b) - unit_entropy(a + b) - gamma.digamma(a + b)

@@ -1,0 +1,146 @@
+"""The categorical distribution. Its weight is ``exp(logits[k] - max(logits))``.
+
+Its tables are filled in SIMD lanes, and a point then costs a look-up or a bisection.
+"""
+
+from nbdist._jit import Array, Mask, Real, fma, kernel, like, select, zero
+from nbdist.kernels import random
+from nbdist.kernels.random import Stream
+from nbdist.kernels.special.elementary import INF, exp, expm1, is_normal, log, log1p, maximum
+
+
+@kernel(simd=True)
+def is_logit(x: Real) -> Mask:
+    return x < INF
+
+
+@kernel(simd=True)
+def has_a_category(top: Real) -> Mask:
+    return top > -INF
+
+
+@kernel(simd=True)
+def top(logits: Array) -> Real:
+    found = zero(logits) - INF
+    for j in range(len(logits)):
+        found = maximum(found, logits[j])
+    return found
+
+
+@kernel(simd=True)
+def last(logits: Array) -> Real:
+    return zero(logits) + like(logits, len(logits) - 1)
+
+
+@kernel
+def log_weight(k: Real, logits: Array, top: Real) -> Real:
+    return logits[int(k)] - top
+
+
+@kernel(simd=True)
+def log_normalizer(logits: Array, top: Real) -> Real:
+    rest = ties = zero(logits, top)
+    for j in range(len(logits)):
+        rest += select(logits[j] < top, exp(logits[j] - top), 0.0)
+        ties = select(logits[j] < top, ties, ties + 1.0)
+    return log1p(rest + (ties - 1.0))
+
+
+@kernel(simd=True)
+def probabilities(logits: Array, top: Real, log_normalizer: Real, out: Array) -> None:
+    for j in range(len(logits)):
+        out[j] = exp((logits[j] - top) - log_normalizer)
+
+
+@kernel(simd=True)
+def tails(probabilities: Array, out: Array) -> None:
+    """Write the cdf and the sf. Each is summed where it is the smaller."""
+    below = above = zero(out)
+    for j in range(len(probabilities) - 1, -1, -1):
+        out[1, j] = above
+        above += probabilities[j]
+    for j in range(len(probabilities)):
+        below, above = below + probabilities[j], out[1, j]
+        out[0, j] = select(below < above, below, 1.0 - above)
+        out[1, j] = select(below < above, 1.0 - below, above)
+
+
+@kernel
+def _first(tails: Array, p: Real, upper: bool) -> Real:
+    """Return the first possible category whose cdf reaches p, or whose sf is within it."""
+    low, high = -1, tails.shape[1] - 1
+    while high - low > 1:
+        j = (low + high) >> 1
+        enough = (tails[1, j] <= p if upper else tails[0, j] >= p) & (tails[0, j] > 0.0)
+        low, high = (low, j) if enough else (j, high)
+    return like(p, high)
+
+
+@kernel
+def draw(stream: Stream, tails: Array) -> Real:
+    word = random.bits(stream, 0, 0)[0]  # small uniforms are the finest, so they serve both ends
+    return _first(
+        tails, 0.5 * random.to_uniform(stream, word), like(stream.unit, word & random.ONE) > 0.0
+    )
+
+
+@kernel
+def cdf(k: Real, tails: Array) -> Real:
+    return tails[0, int(k)]
+
+
+@kernel
+def sf(k: Real, tails: Array) -> Real:
+    return tails[1, int(k)]
+
+
+@kernel
+def _log_tail(own: Real, other: Real, logits: Array, top: Real, log_normalizer: Real) -> Real:
+    """Return the logarithm of a tail, from its `logits` if it has underflowed."""
+    if is_normal(own):
+        return log(own) if own < other else log1p(-other)
+    most, total = zero(own) - INF, zero(own)
+    for logit in logits:
+        most = max(most, logit)
+    for logit in logits:
+        total += exp(logit - most) if most > -INF else 0.0
+    return (most - top) + (log(total) - log_normalizer)
+
+
+@kernel
+def logcdf(k: Real, logits: Array, tails: Array, top: Real, log_normalizer: Real) -> Real:
+    return _log_tail(cdf(k, tails), sf(k, tails), logits[: int(k) + 1], top, log_normalizer)
+
+
+@kernel
+def logsf(k: Real, logits: Array, tails: Array, top: Real, log_normalizer: Real) -> Real:
+    return _log_tail(sf(k, tails), cdf(k, tails), logits[int(k) + 1 :], top, log_normalizer)
+
+
+@kernel
+def ppf(p: Real, tails: Array) -> Real:
+    return _first(tails, p if p < 1.0 else zero(p), p == 1.0)
+
+
+@kernel
+def isf(p: Real, tails: Array) -> Real:
+    return _first(tails, p, True)
+
+
+@kernel
+def score(
+    k: Real, probabilities: Array, log_weight: Real, log_normalizer: Real, d_logits: Array
+) -> Real:
+    value, own = log_weight - log_normalizer, int(k)
+    rest = -expm1(value)
+    for j in range(len(probabilities)):
+        d_logits[j] += rest if j == own else -probabilities[j]
+    return value
+
+
+@kernel(simd=True)
+def entropy(logits: Array, probabilities: Array, top: Real, log_normalizer: Real) -> Real:
+    total = log_normalizer
+    for j in range(len(logits)):
+        total = select(probabilities[j] > 0.0, fma(probabilities[j], top - logits[j], total), total)
+    return total

@@ -1,0 +1,114 @@
+"""The Dirichlet distribution. Its weight is the product of ``x[j]**(alpha[j] - 1)``.
+
+If the shapes add up to more than 30, it is instead the product of gamma weights with the scale
+``1 / total``, times ``exp(total (sum(x) - 1))``. That is the same up to a constant.
+"""
+
+from nbdist._jit import Array, Real, any_lane, by_precision, fma, kernel, like, select, zero
+from nbdist.kernels import gamma, random
+from nbdist.kernels.random import Stream
+from nbdist.kernels.special import saddle
+from nbdist.kernels.special.elementary import (
+    INF,
+    TINY,
+    exp,
+    isnan,
+    log,
+    maximum,
+    two_sum,
+    weighted,
+)
+from nbdist.kernels.special.gamma import digamma, digamma_rise, log_gamma
+
+_PEAKED = 30.0
+
+
+@kernel(simd=True)
+def total(alpha: Array) -> Real:
+    found = zero(alpha)
+    for j in range(len(alpha)):
+        found += alpha[j]
+    return found
+
+
+@kernel(simd=True, inline=False)
+def log_weight(x: Array, alpha: Array, total: Real) -> Real:
+    plain, peaked = zero(x, alpha, total), total > _PEAKED
+    value, excess, lost, scale = plain, plain - 1.0, plain, 1.0 / total
+    for j in range(len(x) if any_lane(~peaked) else 0):
+        plain += weighted(alpha[j] - 1.0, log(x[j]))
+    for j in range(len(x) if any_lane(peaked) else 0):
+        shape = alpha[j] + zero(value)
+        value += gamma.weight_at(saddle.of_quotient(gamma.pivot(shape), x[j], scale), shape)
+        excess, error = two_sum(excess, x[j])
+        lost += error
+    value = select(peaked, fma(excess + lost, total, value), plain)
+    return select(isnan(value), -INF, value)  # a factor of 0 outweighs an infinite one
+
+
+@kernel(simd=True)
+def log_normalizer(alpha: Array, total: Real) -> Real:
+    peaked, scale = total > _PEAKED, 1.0 / total
+    plain = value = zero(alpha, total)
+    if any_lane(~peaked):
+        for j in range(len(alpha)):
+            plain += log_gamma(alpha[j])
+        plain -= log_gamma(total)
+    if any_lane(peaked):
+        for j in range(len(alpha)):
+            value += gamma.log_normalizer(scale, gamma.log_area(alpha[j]))
+        value += gamma.logpdf(zero(total) + 1.0, total, scale)
+    return select(peaked, value, plain)
+
+
+@kernel(simd=True)
+def draw(stream: Stream, alpha: Array, total: Real, out: Array) -> None:
+    top, size = zero(out) - INF, zero(out)
+    for j in range(len(out)):
+        share = log(maximum(alpha[j] / total, by_precision(total, TINY)))
+        out[j] = random.log_unit_gamma(alpha[j] + zero(out), stream, j) + share
+        top = maximum(top, out[j])
+    for j in range(len(out)):
+        out[j] = exp(out[j] - top)
+        size += out[j]
+    for j in range(len(out)):
+        out[j] /= size
+
+
+@kernel(simd=True)
+def grad_logpdf(x: Array, alpha: Array, out: Array) -> None:
+    for j in range(len(x)):
+        out[j] = select(alpha[j] == 1.0, 0.0, (alpha[j] - 1.0) / x[j])
+
+
+@kernel(simd=True)
+def others(alpha: Array, out: Array) -> None:
+    """Write the sum of the other shapes, which would cancel as a difference."""
+    before = after = zero(out)
+    for j in range(len(alpha)):
+        out[j], before = before, before + alpha[j]
+    for j in range(len(alpha) - 1, -1, -1):
+        out[j], after = out[j] + after, after + alpha[j]
+
+
+@kernel(simd=True)
+def mean_log(alpha: Array, others: Array, out: Array) -> None:
+    for j in range(len(alpha)):
+        out[j] = -digamma_rise(alpha[j] + zero(out), others[j])
+
+
+@kernel(simd=True)
+def score(
+    x: Array, mean_log: Array, log_weight: Real, log_normalizer: Real, d_alpha: Array
+) -> Real:
+    for j in range(len(x)):
+        d_alpha[j] += log(x[j]) - mean_log[j]
+    return log_weight - log_normalizer
+
+
+@kernel(simd=True)
+def entropy(alpha: Array, total: Real) -> Real:
+    found = fma(like(total, 1 - len(alpha)), digamma(total), -gamma.unit_entropy(total))
+    for j in range(len(alpha)):
+        found += gamma.unit_entropy(alpha[j])
+    return found

@@ -1,0 +1,81 @@
+"""The inverse gamma distribution.
+
+Its weight is ``(y / shape)**(shape + 1) exp(shape - y)``, for ``y = scale / x``.
+"""
+
+from nbdist._jit import Real, fma, kernel, zero
+from nbdist.kernels import random
+from nbdist.kernels.gamma import unit_entropy
+from nbdist.kernels.random import Stream
+from nbdist.kernels.shared.tails import cdfs, mirrored
+from nbdist.kernels.special import gamma, incomplete, inversion, saddle
+from nbdist.kernels.special.elementary import log, times_exp
+from nbdist.kernels.special.incomplete import Tail
+
+
+@kernel(simd=True)
+def log_weight(x: Real, shape: Real, scale: Real) -> Real:
+    at = saddle.of_quotient(shape, scale, x)
+    return at.log_ratio - at.deviance
+
+
+@kernel(simd=True)
+def log_area(shape: Real) -> Real:
+    return fma(-2.0, log(shape), saddle.log_spread(shape))
+
+
+@kernel(simd=True)
+def log_normalizer(scale: Real, log_area: Real) -> Real:
+    return log(scale) + log_area
+
+
+@kernel(simd=True)
+def draw(stream: Stream, shape: Real, scale: Real) -> Real:
+    return times_exp(scale, shape, -random.log_unit_gamma(shape, stream, 0))
+
+
+@kernel(simd=True)
+def _tail(x: Real, shape: Real, scale: Real) -> Tail:
+    return mirrored(incomplete.gamma_tail(shape, saddle.of_quotient(shape, scale, abs(x))))
+
+
+cdf, sf, logcdf, logsf = cdfs(_tail)
+
+
+@kernel(simd=True)
+def _quantile(p: Real, upper: bool, shape: Real, scale: Real) -> Real:
+    u, change = inversion.gamma_quantile(p, not upper, shape)
+    return times_exp(scale, zero(u) + 1.0, -u) / (1.0 + change)
+
+
+@kernel(simd=True)
+def ppf(p: Real, shape: Real, scale: Real) -> Real:
+    return _quantile(p, False, shape, scale)
+
+
+@kernel(simd=True)
+def isf(p: Real, shape: Real, scale: Real) -> Real:
+    return _quantile(p, True, shape, scale)
+
+
+@kernel(simd=True)
+def grad_logpdf(x: Real, shape: Real, scale: Real) -> Real:
+    return (saddle.of_quotient(shape, scale, x).gap - 1.0) / x
+
+
+@kernel(simd=True)
+def pull(shape: Real) -> Real:
+    return gamma.digamma_error(shape)
+
+
+@kernel(simd=True)
+def score(
+    x: Real, shape: Real, scale: Real, log_normalizer: Real, pull: Real
+) -> tuple[Real, Real, Real]:
+    at = saddle.of_quotient(shape, scale, x)
+    return (at.log_ratio - at.deviance) - log_normalizer, at.log_ratio + pull, -at.gap / scale
+
+
+@kernel(simd=True)
+def entropy(shape: Real, scale: Real) -> Real:
+    return fma(-2.0, gamma.digamma(shape), unit_entropy(shape)) + log(scale)

@@ -1,0 +1,113 @@
+"""The LKJ distribution, on the Cholesky factor L of a correlation matrix.
+
+The rows are independent. Row k, counted from 0, has ``L[k, k]**2 ~ Beta(c, k / 2)`` for
+``c = eta + (d - 1 - k) / 2``, and points in a uniform direction otherwise. The weight is the
+product of ``L[k, k]**(2 c - 2)``.
+"""
+
+from nbdist._jit import Array, Real, by_precision, fma, kernel, like, select, sqrt, zero
+from nbdist.kernels import random
+from nbdist.kernels.random import Stream
+from nbdist.kernels.special.elementary import LOG_PI, TINY, exp, expm1, hypot, log, maximum
+from nbdist.kernels.special.gamma import digamma_rise, log_gamma_ratio
+
+_ASYMPTOTIC = 1e5
+
+
+@kernel(simd=True)
+def _shapes(k: int, d: int, eta: Real) -> tuple[Real, Real]:
+    return fma(0.5, like(eta, d - 1 - k), eta), fma(0.5, like(eta, k), zero(eta))
+
+
+@kernel(simd=True)
+def _power(k: int, d: int, eta: Real) -> Real:
+    return fma(2.0, eta, like(eta, d - k - 3))
+
+
+@kernel(simd=True)
+def log_weight(x: Array, eta: Real) -> Real:
+    total = zero(x, eta)
+    for k in range(1, len(x)):
+        total = fma(_power(k, len(x), eta), log(x[k, k]), total)
+    return total
+
+
+@kernel(simd=True)
+def log_normalizer(d: int, eta: Real) -> Real:
+    total = zero(eta)
+    for k in range(1, d):
+        c, half = _shapes(k, d, eta)
+        total += fma(half, LOG_PI - log(c), -log_gamma_ratio(c, half))
+    return total
+
+
+@kernel(simd=True)
+def draw(stream: Stream, eta: Real, out: Array) -> None:
+    out[0, 0] = 1.0
+    for k in range(1, len(out)):
+        c, first, square = _shapes(k, len(out), eta)[0], k * (k + 1) // 2, zero(out)
+        for j in range(k):
+            out[k, j], out[j, k] = random.normal(stream, first + j), 0.0
+            square = fma(out[k, j], out[k, j], square)
+        own = sqrt(2.0) * sqrt(c) * exp(0.5 * random.log_unit_gamma(c, stream, first + k))
+        size = hypot(own, sqrt(square))
+        for j in range(k):
+            out[k, j] /= size
+        out[k, k] = maximum(own / size, by_precision(eta, TINY))
+
+
+@kernel(simd=True)
+def grad_logpdf(x: Array, eta: Real, out: Array) -> None:
+    for k in range(len(x)):
+        for j in range(len(x)):
+            out[k, j] = _power(k, len(x), eta) / x[k, k] if j == k > 0 else zero(out)
+
+
+@kernel(simd=True)
+def pull(d: int, eta: Real) -> Real:
+    total = zero(eta)
+    for k in range(1, d):
+        total += digamma_rise(*_shapes(k, d, eta))
+    return total
+
+
+@kernel(simd=True)
+def score(x: Array, eta: Real, log_normalizer: Real, pull: Real) -> tuple[Real, Real]:
+    total = zero(x, eta)
+    for k in range(1, len(x)):
+        total += log(x[k, k])
+    return log_weight(x, eta) - log_normalizer, fma(2.0, total, pull)
+
+
+@kernel(simd=True)
+def entropy(d: int, eta: Real, log_normalizer: Real) -> Real:
+    total = log_normalizer
+    for k in range(1, d):
+        c, half = _shapes(k, d, eta)
+        total = fma(c - 1.0, digamma_rise(c, half), total)
+    return total
+
+
+@kernel
+def _diagonal(k: int, d: int, eta: Real) -> tuple[Real, Real]:
+    """Return a diagonal entry's mean square, and the logarithm of its squared mean's share."""
+    c, half = _shapes(k, d, eta)
+    change = log_gamma_ratio(c, like(c, 0.5)) - log_gamma_ratio(c + half, like(c, 0.5))
+    return c / (c + half), 2.0 * select(c > _ASYMPTOTIC, -half / (8.0 * c) / (c + half), change)
+
+
+@kernel
+def mean(d: int, eta: Real, out: Array) -> None:
+    for k in range(d):
+        square, share = _diagonal(k, d, eta)
+        for j in range(d):
+            out[k, j] = sqrt(square) * exp(0.5 * share) if j == k else zero(out)
+
+
+@kernel
+def var(d: int, eta: Real, out: Array) -> None:
+    for k in range(d):
+        square, share = _diagonal(k, d, eta)
+        for j in range(k):
+            out[k, j], out[j, k] = 1.0 / fma(2.0, eta, like(eta, d - 1)), 0.0
+        out[k, k] = abs(square * expm1(share))

@@ -1,0 +1,116 @@
+"""The negative binomial distribution. Its weight is its pmf.
+
+That is ``r / (r + k)`` times the binomial probability of k in ``r + k`` trials, for the dispersion
+r and the chance ``mean / (mean + r)``.
+"""
+
+from typing import TypeAlias
+
+from nbdist._jit import Real, by_precision, fma, kernel, select, sqrt, zero
+from nbdist.kernels import poisson, random
+from nbdist.kernels.poisson import log_normalizer as log_normalizer
+from nbdist.kernels.random import Stream
+from nbdist.kernels.shared import counts
+from nbdist.kernels.shared.tails import cdfs, mirrored
+from nbdist.kernels.special import gamma, incomplete, inversion, saddle
+from nbdist.kernels.special.elementary import (
+    EPSILON,
+    INF,
+    exp,
+    log,
+    log1p,
+    log1pmx_series,
+    maximum,
+    minimum,
+    weighted,
+)
+from nbdist.kernels.special.incomplete import Tail
+from nbdist.kernels.special.saddle import Chance
+
+_POISSON = (1e25, 1e100)  # no larger dispersion makes a difference
+
+Law: TypeAlias = tuple[Real, Real, Chance]
+
+
+@kernel(simd=True)
+def _law(mean: Real, dispersion: Real) -> Law:
+    r = minimum(dispersion, by_precision(mean, _POISSON))
+    odds = minimum(mean, r) / maximum(mean, r)
+    return mean, r, saddle.chance_of_odds(odds, -abs(log(mean) - log(r)), mean > r)
+
+
+@kernel(simd=True)
+def _at(k: Real, law: Law) -> tuple[Real, Real]:
+    """Return the log-probability, and the deviance of the failures."""
+    (mean, r, c), count = law, maximum(k, 1.0)
+    first, second = saddle.shares(count, r, c, (mean - count) * c.q)
+    value = first.deviance + second.deviance + saddle.log_joint_spread(count, r) + log1p(count / r)
+    none = select(c.p < by_precision(r, EPSILON), mean, -r * c.log_q)
+    return 0.0 - select(k == 0.0, none, value), second.deviance
+
+
+@kernel(simd=True)
+def _logpmf(k: Real, law: Law) -> Real:
+    return _at(k, law)[0]
+
+
+@kernel(simd=True)
+def log_weight(k: Real, mean: Real, dispersion: Real) -> Real:
+    return _logpmf(k, _law(mean, dispersion))
+
+
+@kernel(simd=True)
+def draw(stream: Stream, mean: Real, dispersion: Real) -> Real:
+    return poisson.draw(stream, weighted(mean, exp(random.log_unit_gamma(dispersion, stream, 1))))
+
+
+@kernel(simd=True)
+def _tail_of(k: Real, law: Law) -> Tail:
+    (mean, r, c), a = law, k + 1.0
+    return mirrored(incomplete.beta_tail(a, r, c, (mean - a) * c.q))
+
+
+@kernel(simd=True)
+def _tail(k: Real, mean: Real, dispersion: Real) -> Tail:
+    return _tail_of(k, _law(mean, dispersion))
+
+
+cdf, sf, logcdf, logsf = cdfs(_tail)
+
+
+@kernel(simd=True)
+def _moments(mean: Real, dispersion: Real) -> tuple[Real, Real, Real]:
+    odds = mean / dispersion
+    return mean, sqrt(mean) * sqrt(1.0 + odds), fma(2.0, odds, 1.0)
+
+
+@kernel(simd=True, inline=False)
+def _quantile(p: Real, upper: bool, mean: Real, dispersion: Real) -> Real:
+    law, last = _law(mean, dispersion), select(mean > 0.0, INF, mean)
+    return inversion.count_quantile(_tail_of, law, p, upper, _moments(mean, dispersion), last)
+
+
+@kernel(simd=True)
+def ppf(p: Real, mean: Real, dispersion: Real) -> Real:
+    return _quantile(p, False, mean, dispersion)
+
+
+@kernel(simd=True)
+def isf(p: Real, mean: Real, dispersion: Real) -> Real:
+    return _quantile(p, True, mean, dispersion)
+
+
+@kernel(simd=True)
+def score(k: Real, mean: Real, dispersion: Real) -> tuple[Real, Real, Real]:
+    law = _law(mean, dispersion)
+    (value, deviance), (_, r, c) = _at(k, law), law
+    small, series = log1pmx_series(-c.p)
+    bend = select(k == 0.0, select(small, series, c.log_q + c.p), -deviance / r)
+    d_dispersion = select(dispersion > r, 0.0, bend + gamma.digamma_error_fall(r, k))
+    return value, select(k == 0.0, -1.0, (k - mean) / mean) * c.q, d_dispersion
+
+
+@kernel
+def entropy(mean: Real, dispersion: Real) -> Real:
+    law = _law(mean, dispersion)
+    return counts.entropy(_logpmf, law, _moments(mean, dispersion), zero(mean) + INF)

@@ -1,0 +1,98 @@
+"""Draws and the entropy of laws on the counts. ``logpmf(k, law)`` also takes k between them."""
+
+from typing import Any
+
+from nbdist._jit import Mask, Real, any_lane, by_precision, fma, kernel, like, select, zero
+from nbdist.kernels import random
+from nbdist.kernels.random import Stream
+from nbdist.kernels.special.elementary import (
+    EPSILON,
+    exp,
+    expm1,
+    floor,
+    log,
+    maximum,
+    minimum,
+    weighted,
+)
+from nbdist.kernels.special.gaussian import ndtr
+
+FEW = 10.0
+"""The mean below which `search` draws."""
+LARGEST = 2.0**62
+"""Where draws stop, so that they fit an int64."""
+
+
+@kernel(simd=True)
+def search(stream: Stream, log_first: Real, top: Real, slope: Real, pending: Mask) -> Real:
+    """Draw by inversion, given ``pmf(k + 1) / pmf(k) = (top + slope k) / (k + 1)``.
+
+    Small uniforms are the finest, so they give the upper tail.
+    """
+    term, beyond, k = exp(log_first), -expm1(log_first), zero(log_first)
+    least = beyond * by_precision(k, EPSILON) / 64.0
+    beyond -= random.uniform(stream, 0)
+    for step in range(1, 100):
+        pending &= (beyond > 0.0) & (term > least)
+        if not any_lane(pending):
+            break
+        n = like(by_precision(k, EPSILON), step)
+        term *= fma(slope, n - 1.0, top) * (1.0 / n)
+        k, beyond = select(pending, n, k), beyond - term
+    return k
+
+
+@kernel(simd=True)
+def reject(
+    stream: Stream, logpmf: Any, law: Any, centre: Real, hat: tuple[Real, ...], pending: Mask
+) -> Real:
+    """Draw by Hoermann's transformed rejection (1993).
+
+    `hat` has his a and b, the hat's height, the squeeze, and the offset from the `centre`.
+    """
+    (a, b, height, squeeze, offset), whole, result = hat, floor(centre), zero(centre)
+    for attempt in range(1, random.ATTEMPTS):
+        if not any_lane(pending):
+            break
+        first, second = random.bits(stream, 0, attempt)
+        u, v = random.to_uniform(stream, first) - 0.5, random.to_uniform(stream, second)
+        edge = 1.0 / (0.5 - abs(u))
+        k = whole + floor(fma(fma(2.0 * a, edge, b), u, (centre - whole) + offset))
+        accepted = (abs(u) <= 0.43) & (v <= squeeze)
+        doubtful = pending & ~accepted & (k >= 0.0)
+        if any_lane(doubtful):
+            level = log(v * height / fma(a * edge, edge, b))
+            accepted |= doubtful & (level <= logpmf(select(doubtful, k, whole), law))
+        result = select(pending & accepted, k, result)
+        pending &= ~accepted
+    return minimum(result, LARGEST)
+
+
+@kernel
+def _surprise(logpmf: Any, law: Any, k: Real) -> Real:
+    value = logpmf(k, law)
+    return weighted(exp(value), -value)
+
+
+@kernel
+def entropy(logpmf: Any, law: Any, moments: tuple[Real, Real, Real], last: Real) -> Real:
+    """Sum the counts that matter, or where they are many, integrate over them.
+
+    The trapezoid rule is exact to rounding for so smooth a function. A law that reaches down to 0
+    is split by a smooth step at 40 into a sum, and an integral in the logarithm.
+    """
+    (mean, sd, lean), total = moments, zero(last)
+    start, end = floor(mean - 14.0 * sd), min(mean + 14.0 * sd + 60.0 * abs(lean) + 40.0, last)
+    if not end < 1e300:
+        return end * 0.0
+    if start > 0.0 or end < 3000.0:
+        start, step = maximum(start, 0.0), select(start > 0.0, maximum(floor(sd / 3.0), 1.0), 1.0)
+        for i in range(int((end - start) / step) + 1):
+            total += _surprise(logpmf, law, fma(like(sd, i), step, start))
+        return total * step
+    for i in range(81):
+        total += _surprise(logpmf, law, like(sd, i)) * ndtr(like(sd, 40 - i) / 4.0)
+    for i in range(40, int(32.0 * log(end)) + 2):
+        k = exp(like(sd, i) / 32.0)
+        total += _surprise(logpmf, law, k) * ndtr((k - 40.0) / 4.0) * k / 32.0
+    return total

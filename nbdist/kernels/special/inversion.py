@@ -1,0 +1,165 @@
+"""Quantiles of the gamma and beta laws, and of laws on the counts.
+
+The first two are found in the logarithm and in the logit, where both tails are log-concave and no
+quantile is out of range.
+"""
+
+from typing import Any
+
+from nbdist._jit import Mask, Real, any_lane, by_precision, fma, kernel, select, sqrt, zero
+from nbdist.kernels.special import incomplete, saddle
+from nbdist.kernels.special.elementary import (
+    EPSILON,
+    INF,
+    NAN,
+    exp,
+    expm1,
+    floor,
+    log,
+    log1p,
+    maximum,
+    minimum,
+)
+from nbdist.kernels.special.gamma import log_beta, log_factorial, log_gamma
+from nbdist.kernels.special.gaussian import ndtri
+from nbdist.kernels.special.incomplete import Tail
+
+_NARROW_GAMMA, _NARROW_BETA = (1e7, 1e13), (1e9, 1e19)
+"""From these shapes on the first guess is exact, and a logarithm is too coarse to search in."""
+_MOST_STEPS = 100
+_MOST_PROBES = 2000  # enough to cross every binade and bisect it
+
+
+@kernel(simd=True)
+def _solve(
+    at: Any, law: Any, log_p: Real, upper: Mask, u: Real, low: Real, high: Real
+) -> tuple[Real, Real]:
+    """Return a u between `low` and `high`, and the last small step to where a tail has `log_p`.
+
+    ``at(u, law)`` gives the tail, and the log-density's slope and downward bend. Each step takes
+    the slope of the tail's logarithm to change exponentially, as it does far out on either side.
+    """
+    step, epsilon = zero(u), by_precision(u, EPSILON)
+    pending = abs(u) < INF
+    for _ in range(_MOST_STEPS):
+        if not any_lane(pending):
+            break
+        u = select(pending, u + step, u)
+        tail, slope, bend = at(u, law)
+        value = incomplete.log_probability(tail, upper)
+        share = select(tail.upper ^ upper, exp(-tail.depth - value), 1.0 / tail.factor)
+        rate = select(upper, -share, share) * tail.density
+        past = (value > log_p) ^ upper
+        low, high = select(past, low, u), select(past, u, high)
+        newton, growth = (log_p - value) / rate, slope - rate
+        reach = growth * newton
+        move = select((abs(reach) > epsilon) & (reach > -1.0), log1p(reach) / growth, newton)
+        error = abs(move) * move * move * fma(growth, growth, bend + 1e-3)
+        done = (error < epsilon) | (abs(move) <= epsilon * abs(u))
+        move = select(done | ((u + move > low) & (u + move < high)), move, 0.5 * (low + high) - u)
+        step = select(pending, move, step)
+        pending &= ~done & (u + move != u)
+    return u, step
+
+
+@kernel(simd=True)
+def _sides(p: Real, upper: bool) -> tuple[Mask, Real, Real, Real]:
+    """Return whether the upper tail is the smaller, the logarithms of both, and a normal's z."""
+    beyond, least = (p > 0.5) ^ upper, minimum(p, 1.0 - p)
+    own, other, z = log(least), log1p(-least), ndtri(least)
+    return beyond, select(beyond, other, own), select(beyond, own, other), select(beyond, -z, z)
+
+
+@kernel(simd=True)
+def _cube_root(a: Real, z: Real) -> Real:
+    """Return ``log(x / a)`` for a gamma's quantile, after Wilson and Hilferty."""
+    w = 1.0 / (3.0 * sqrt(a))
+    return 3.0 * log1p(maximum(w * (z - w), -0.999))
+
+
+@kernel(simd=True)
+def _gamma_at(u: Real, a: Real) -> tuple[Tail, Real, Real]:
+    x = exp(u)
+    return incomplete.gamma_tail(a, saddle.of_product(a, zero(a) + 1.0, x, u, x - a)), a - x, x
+
+
+@kernel(simd=True, inline=False)
+def gamma_quantile(p: Real, upper: bool, a: Real) -> tuple[Real, Real]:
+    """Return u and a small s: a gamma's lower or `upper` tail is `p` at ``e**u (1 + s)``."""
+    beyond, log_lower, log_upper, z = _sides(p, upper)
+    low = (log_lower + select(a < 3.0, log_factorial(a), log_gamma(a + 1.0))) / a
+    high = log(a - log_upper + sqrt(-2.0 * log_upper) * sqrt(a))  # Chernoff's bound
+    far = -log_upper - log_gamma(a)
+    guess = select(a < 1.0, log(fma(a - 1.0, log(1.0 + far), far)), log(a) + _cube_root(a, z))
+    guess = select(guess > low, minimum(guess, high), low)
+    guess = select(log_upper == -INF, INF, select(log_lower == -INF, -INF, guess))
+    guess = select((a > 0.0) & (a < INF) & (p >= 0.0) & (p <= 1.0), guess, NAN)
+    low, log_p = low - 1e-3 * (1.0 + abs(low)), select(beyond, log_upper, log_lower)
+    exact = (a > by_precision(a, _NARROW_GAMMA)) & (abs(guess) < INF)
+    u, step = _solve(_gamma_at, a, log_p, beyond, select(exact, NAN, guess), low, high + 1e-3)
+    change = select(abs(step) < 1.0, expm1(step), 0.0)
+    if any_lane(exact):
+        u = select(exact, log(a) - 1e-3, u)
+        change = select(exact, fma(a, expm1(_cube_root(a, z)), a - exp(u)) / exp(u), change)
+    return u, change
+
+
+@kernel(simd=True)
+def _beta_at(u: Real, law: tuple[Real, Real]) -> tuple[Tail, Real, Real]:
+    (a, b), c = law, saddle.chance_of_logit(u)
+    gap = saddle.share_gap(a, b, c)
+    return incomplete.beta_tail(a, b, c, gap), -gap, (a + b) * c.p * c.q
+
+
+@kernel(simd=True, inline=False)
+def beta_quantile(p: Real, upper: bool, a: Real, b: Real) -> Real:
+    """Return where a beta's lower or `upper` tail is `p`."""
+    (beyond, log_lower, log_upper, z), area = _sides(p, upper), log_beta(a, b)
+    low, high = (log_lower + log(a) + area) / a, -(log_upper + log(b) + area) / b
+    shift = _cube_root(a, z * sqrt(b / (a + b))) - _cube_root(b, -z * sqrt(a / (a + b)))
+    guess = maximum(minimum(shift + (log(a) - log(b)), high), low)
+    # A bound is close where the other factor of the density has hardly begun to fall.
+    near_low, near_high = (
+        (a + b) * exp(low) < 0.3 * (a + 1.0),
+        (a + b) * exp(-high) < 0.3 * (b + 1.0),
+    )
+    guess = select(near_low & ~(near_high & (high > -low)), low, select(near_high, high, guess))
+    guess = select(log_upper == -INF, INF, select(log_lower == -INF, -INF, guess))
+    guess = select((a > 0.0) & (b > 0.0) & (a + b < INF) & (p >= 0.0) & (p <= 1.0), guess, NAN)
+    low, high = low - 1e-2 * (1.0 + abs(low)), high + 1e-2 * (1.0 + abs(high))
+    log_p = select(beyond, log_upper, log_lower)
+    exact = (saddle.harmonic(a, b) > by_precision(a, _NARROW_BETA)) & (abs(guess) < INF)
+    u, step = _solve(_beta_at, (a, b), log_p, beyond, select(exact, NAN, guess), low, high)
+    c, change = saddle.chance_of_logit(u), select(abs(step) < 1.0, expm1(step), 0.0)
+    move = c.p * c.q * change / fma(c.p, change, 1.0)
+    x = select(u > 0.0, 1.0 - (c.q - move), c.p + move)
+    if any_lane(exact):
+        grown = fma(a, expm1(shift), a)
+        x = select(exact, grown / (grown + b), x)
+    return x
+
+
+@kernel(simd=True)
+def count_quantile(
+    tail: Any, law: Any, p: Real, upper: bool, moments: tuple[Real, Real, Real], top: Real
+) -> Real:
+    """Return the least count whose cdf reaches `p`; or if `upper`, whose tail beyond is within it.
+
+    ``tail(k, law)`` splits the counts after k, and `top` is the last. `moments` has the mean, the
+    deviation, and the third cumulant over the variance.
+    """
+    (mean, sd, lean), z = moments, -ndtri(p) if upper else ndtri(p)
+    guess = fma(sd, z, mean) + lean * fma(z, z, -1.0) / 6.0  # Cornish and Fisher's
+    k = floor(select(guess > 0.0, minimum(guess + 0.5, minimum(top - 1.0, 1e30)), 0.0))
+    low, high = zero(k) - 1.0, select(z == -INF, 0.0, top)
+    step, pending = maximum(k * by_precision(k, EPSILON), 1.0), (abs(z) < INF) & (top > 0.0)
+    for _ in range(_MOST_PROBES):
+        if not any_lane(pending):
+            break
+        found = incomplete.probability(tail(k, law), upper)
+        enough = found <= p if upper else found >= p
+        low, high = select(pending & ~enough, k, low), select(pending & enough, k, high)
+        k, step = floor(select(enough, k - step, k + step)), 3.0 * step
+        k = select((k > low) & (k < high), k, floor(0.5 * low + 0.5 * high))
+        pending &= (k > low) & (k < high)
+    return select(z == z, high, NAN)

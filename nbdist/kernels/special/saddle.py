@@ -1,0 +1,158 @@
+"""Powers such as ``x**a exp(-x)``, measured from their peak so that huge exponents lose nothing.
+
+The pieces are those of Loader (2000): a deviance that is 0 at the peak, and Stirling's error.
+"""
+
+from typing import NamedTuple
+
+from nbdist._jit import Mask, Real, any_lane, by_precision, fma, kernel, select, zero
+from nbdist.kernels.special.elementary import (
+    LOG_2PI,
+    exp,
+    is_normal,
+    log,
+    log1p,
+    log1pmx_series,
+    log_and_excess,
+    log_apart,
+    two_sum,
+)
+from nbdist.kernels.special.gamma import stirling_error
+
+_SMALL = (1e-30, 1e-290)  # a number above it, and its inverse, leave room for a rounding error
+
+
+class Place(NamedTuple):
+    """Where a number x lies beside a positive a. Only `x` itself may be out of range."""
+
+    x: Real
+    gap: Real
+    """``x - a``"""
+    log_ratio: Real
+    """``log(x / a)``"""
+    deviance: Real
+    """``x - a - a log(x / a)``"""
+
+
+@kernel(simd=True)
+def _place(a: Real, ratio: Real, t: Real) -> Place:
+    """Place ``a ratio``, for a normal ``ratio = 1 + t``."""
+    log_ratio, excess = log_and_excess(ratio, t)
+    return Place(a * ratio, a * t, log_ratio, -a * excess)
+
+
+@kernel(simd=True)
+def _unless(far: Mask, at: Place, a: Real, x: Real, gap: Real, log_ratio: Real) -> Place:
+    """Replace a place where its ratio was out of range."""
+    t = gap / a
+    near, series = log1pmx_series(t)
+    return Place(
+        select(far, x, at.x),
+        select(far, gap, at.gap),
+        select(far, select(near, t + series, log_ratio), at.log_ratio),
+        select(far, select(near, -a * series, fma(-a, log_ratio, gap)), at.deviance),
+    )
+
+
+@kernel(simd=True, inline=False)
+def _far_quotient(far: Mask, at: Place, a: Real, top: Real, bottom: Real) -> Place:
+    x, lead = top / bottom, fma(-a, bottom, top)
+    log_ratio = select(is_normal(x) & is_normal(x / a), log(x / a), log_apart(top, bottom, a))
+    return _unless(far, at, a, x, select(is_normal(abs(lead)), lead / bottom, x - a), log_ratio)
+
+
+@kernel(simd=True)
+def by_slope(a: Real, top: Real, bottom: Real, slope: Real) -> Place:
+    """Place ``top / bottom``, given ``slope = 1 / (a bottom)``."""
+    ratio, small = top * slope, by_precision(top, _SMALL)
+    at = _place(a, ratio, fma(-a, bottom, top) * slope)
+    far = ~(is_normal(ratio) & (slope > small) & (slope * small < 1.0))
+    if any_lane(far):
+        at = _far_quotient(far, at, a + zero(ratio), top + zero(ratio), bottom + zero(ratio))
+    return at
+
+
+@kernel(simd=True)
+def of_quotient(a: Real, top: Real, bottom: Real) -> Place:
+    """Place ``top / bottom``."""
+    return by_slope(a, top, bottom, 1.0 / (a * bottom))
+
+
+@kernel(simd=True)
+def of_product(a: Real, factor: Real, x: Real, log_x: Real, gap: Real) -> Place:
+    """Place ``factor x``, given its `gap`. `log_x` stands in if x has underflowed."""
+    inverse = 1.0 / a
+    ratio = factor * inverse * x
+    at, far = _place(a, ratio, gap * inverse), ~(is_normal(x) & is_normal(ratio))
+    if any_lane(far):
+        at = _unless(far, at, a, factor * x, gap, log_x + log_apart(factor, a, zero(a) + 1.0))
+    return Place(factor * x, gap, at.log_ratio, at.deviance)
+
+
+class Chance(NamedTuple):
+    """A probability and its complement, each to its last digit, and their logarithms."""
+
+    p: Real
+    q: Real
+    log_p: Real
+    log_q: Real
+
+
+@kernel(simd=True)
+def chance(p: Real) -> Chance:
+    """Return the chance `p`."""
+    return Chance(p, 1.0 - p, log(p), log1p(-p))
+
+
+@kernel(simd=True)
+def chance_of_odds(odds: Real, log_odds: Real, above: Real) -> Chance:
+    """Return a chance from its lesser odds and their logarithm; the greater one, if `above`."""
+    greater, log_greater = 1.0 / (1.0 + odds), -log1p(odds)
+    lesser, log_lesser = odds * greater, log_odds + log_greater
+    return Chance(
+        select(above, greater, lesser),
+        select(above, lesser, greater),
+        select(above, log_greater, log_lesser),
+        select(above, log_lesser, log_greater),
+    )
+
+
+@kernel(simd=True)
+def chance_of_logit(logit: Real) -> Chance:
+    """Return the chance with these log-odds."""
+    return chance_of_odds(exp(-abs(logit)), -abs(logit), logit > 0.0)
+
+
+@kernel(simd=True)
+def share_gap(a: Real, b: Real, c: Chance) -> Real:
+    """Return ``(a + b) p - a``."""
+    total, lost = two_sum(a, b)
+    low = c.p < 0.5
+    share = select(low, c.p, -c.q)
+    return fma(lost, share, fma(total, share, select(low, -a, b)))
+
+
+@kernel(simd=True)
+def shares(a: Real, b: Real, c: Chance, gap: Real) -> tuple[Place, Place]:
+    """Place ``(a + b) p`` beside a and ``(a + b) q`` beside b, from the first one's `gap`."""
+    return of_product(a, a + b, c.p, c.log_p, gap), of_product(b, a + b, c.q, c.log_q, -gap)
+
+
+@kernel(simd=True)
+def log_spread(a: Real) -> Real:
+    """Return ``log(a! e**a / a**a)``, which turns a deviance into a Poisson probability."""
+    return fma(0.5, log(a), stirling_error(a) + 0.5 * LOG_2PI)
+
+
+@kernel(simd=True)
+def log_joint_spread(a: Real, b: Real) -> Real:
+    """Return ``log_spread(a) + log_spread(b) - log_spread(a + b)``: a binomial's spread."""
+    errors = stirling_error(a) + stirling_error(b) - stirling_error(a + b)
+    return fma(0.5, log(harmonic(a, b)), errors + 0.5 * LOG_2PI)
+
+
+@kernel(simd=True)
+def harmonic(a: Real, b: Real) -> Real:
+    """Return ``a b / (a + b)``."""
+    least = select(a < b, a, b)
+    return least / (1.0 + least / select(a < b, b, a))
