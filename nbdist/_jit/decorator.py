@@ -106,6 +106,7 @@ def is_kernel(thing: Any) -> bool:
 def named(function: F, *parts: Any) -> F:
     """Name a closure after what it closes over; symbols and cache entries go by the name."""
     code = [part for part in parts if callable(part) or hasattr(part, "sources")]
+    code = [part for part in code if not isinstance(part, types.Number)]  # those are callable too
     names = [
         f"{p.__module__}.{p.__qualname__}" if hasattr(p, "__qualname__") else str(p) for p in parts
     ]

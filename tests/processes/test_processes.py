@@ -90,14 +90,14 @@ def test_the_cache_is_pruned(tmp_path, monkeypatch):
 def test_a_users_function_links_our_cached_code(tmp_path):
     script = """
         import numba, numba.core.event as event, numpy as np, nbdist
-        use = numba.njit(lambda m, x: nbdist.Normal(m, 2.0).loglik_and_grad(x)[0])
+        use = numba.njit(lambda S, x: nbdist.MultivariateNormal(x, S).loglik_and_grad(x)[0])
         with event.install_recorder("numba:run_pass") as recorder:
-            value = use(1.0, np.ones(3))
+            value = use(np.eye(3), np.ones(3))
         modules = {e.data["module"] for _, e in recorder.buffer}
         print(value, *[name for name in modules if "nbdist" in name])
     """
     cold, warm = (run("-c", textwrap.dedent(script), NUMBA_CACHE_DIR=tmp_path) for _ in range(2))
-    assert "nbdist.kernels.normal" in cold
+    assert "nbdist.kernels.multivariate_normal" in cold
     assert warm == cold.split()[0]
 
 
