@@ -12,7 +12,6 @@ from nbdist._core.fitting import fits
 from nbdist._core.fitting.sample import Found, Sample, Values
 from nbdist._core.fitting.search import root
 from nbdist._core.members import MatrixParameter, Parameter
-from nbdist._engine import arrays
 from nbdist.kernels import inverse_wishart, wishart
 from nbdist.kernels.shared import bartlett
 
@@ -122,9 +121,7 @@ def _fit(family: Any, sample: Sample, fixed: Values) -> Found:
     d = sample.x.shape[1]
     sizes = np.abs(np.diagonal(sample.x, axis1=1, axis2=2)).max(0)
     probe = family(d + 1.0, Covariance.from_diagonal(np.where(sizes > 0, sizes, 1.0)))
-    if np.any(outside := probe.logpdf(sample.as_given()) == -np.inf):
-        where = arrays.first_index(outside)[1]
-        raise ValueError(f"x{where} is not symmetric and positive definite")
+    sample.require_density(probe, "is not symmetric and positive definite")
     sample = sample._replace(x=sample.x / 2 + sample.x.mT / 2)
     if family is Wishart:
         typical, power = sample.mean(sample.x), -1

@@ -19,6 +19,11 @@ def centred(method: Method, family: Any, sample: Sample, fixed: Values, **option
     return Found(values | {name: values[name] + centre}, cause)
 
 
+def fitted(relative: Any, sample: Sample, fixed: Values, **options: Any) -> Found:
+    """Run another family's method."""
+    return relative._fit_method.function(relative, sample, fixed, **options)
+
+
 def as_vector(
     relative: Any,
     family: Any,
@@ -40,7 +45,7 @@ def as_vector(
         value = np.full((1,) * len(relative._members[names[name]].axes), value / units[name])[()]
         lifted[names[name]] = Covariance.from_cholesky(value) if name == "scale" else value
     column = sample._replace(x=sample.x[:, None]).rescaled(0.0, unit)
-    found, cause = relative._fit_method.function(relative, column, lifted, **options)
+    found, cause = fitted(relative, column, lifted, **options)
     values = {}
     for name, own in names.items():
         value = found[own].cholesky if name == "scale" else found[own]

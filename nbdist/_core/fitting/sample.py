@@ -90,6 +90,11 @@ class Sample(NamedTuple):
         """Raise `ValueError` unless every row lies in a domain."""
         domain.require(self.x, "x")
 
+    def require_density(self, probe: Any, complaint: str) -> None:
+        """Raise `ValueError` unless `probe` gives each row a density, allowing for its rounding."""
+        if np.any(outside := probe.logpdf(self.as_given()) == -np.inf):
+            raise ValueError(f"x{arrays.first_index(outside)[1]} {complaint}")
+
     def as_given(self) -> Any:
         """Return the rows so that a test of the support allows for their rounding."""
         return self.x if self.given_dtype == arrays.F64 else rounded(self.x, self.given_dtype)

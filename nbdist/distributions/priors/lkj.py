@@ -12,7 +12,6 @@ from nbdist._core.fitting import fits
 from nbdist._core.fitting.sample import Found, Sample, Values
 from nbdist._core.fitting.search import along
 from nbdist._core.members import Dimension, Parameter
-from nbdist._engine import arrays
 from nbdist._engine.arrays import Floats
 from nbdist._jit import Real, fma, kernel
 from nbdist.kernels import beta, lkj_cholesky
@@ -88,6 +87,5 @@ class LKJCholesky(ContinuousDistribution):
 
 @fits(LKJCholesky)
 def _fit(family: Any, sample: Sample, fixed: Values) -> Found:
-    if np.any(outside := family(fixed["d"]).logpdf(sample.as_given()) == -np.inf):
-        raise ValueError(f"x{arrays.first_index(outside)[1]} must be {family.support.text}")
+    sample.require_density(family(fixed["d"]), f"must be {family.support.text}")
     return along(family, sample, "eta", fixed)

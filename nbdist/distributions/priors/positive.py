@@ -7,6 +7,7 @@ import numpy as np
 from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import NONNEGATIVE, POSITIVE, POSITIVE_OR_INFINITE, REAL
 from nbdist._core.fitting import fits
+from nbdist._core.fitting.lifting import fitted
 from nbdist._core.fitting.sample import NO_SPREAD, Found, Sample, Values
 from nbdist._core.fitting.search import along, root
 from nbdist._core.members import Parameter
@@ -250,8 +251,3 @@ def _fit_half_t(family: Any, sample: Sample, fixed: Values) -> Found:
     sample.require(NONNEGATIVE)
     values, cause = fitted(StudentT, sample, fixed | {"loc": 0.0})
     return Found({name: values[name] for name in ("df", "scale")}, cause)
-
-
-def fitted(relative: Any, sample: Sample, fixed: Values) -> Found:
-    """Run another family's method."""
-    return relative._fit_method.function(relative, sample, fixed)

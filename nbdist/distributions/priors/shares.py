@@ -168,6 +168,5 @@ def _fit_beta(family: Any, sample: Sample, fixed: Values) -> Found:
 
 @fits(Dirichlet)
 def _fit_dirichlet(family: Any, sample: Sample, fixed: Values) -> Found:
-    if np.any(outside := family(np.ones(sample.x.shape[1])).logpdf(sample.as_given()) == -np.inf):
-        raise ValueError(f"x{arrays.first_index(outside)[1]} must be {SIMPLEX.text}")
+    sample.require_density(family(np.ones(sample.x.shape[1])), f"must be {SIMPLEX.text}")
     return Found({"alpha": _concentrations(sample, sample.x / sample.x.sum(1, keepdims=True))})
