@@ -236,10 +236,17 @@ def test_cuda_simulator():
 
 
 @pytest.mark.slow
-def test_the_suite_with_bounds_checked():
-    suites = (
-        "tests/contract/test_python.py",
-        "tests/distributions",
-        "tests.covariances.test_forms.py",
-    )
-    run("-m", "pytest", "-qx", *suites, "tests/test_linalg.py", NUMBA_BOUNDSCHECK=1)
+@pytest.mark.parametrize(
+    "suite",
+    [
+        "contract/test_python.py",
+        "covariances",
+        "distributions",
+        "mixtures",
+        "test_holes.py",
+        "test_fit.py",
+        "test_linalg.py",
+    ],
+)
+def test_the_suite_with_bounds_checked(suite):
+    run("-m", "pytest", "-qx", f"tests/{suite}", NUMBA_BOUNDSCHECK=1)
