@@ -262,6 +262,8 @@ def _for_cuda(function: Any, args: tuple[types.Type, ...]) -> _Code:
     for each in result.library._module.global_values:
         if getattr(each, "addrspace", 0) == _SHARED:  # it is linked once for each way to call it
             each.linkage = "linkonce_odr"
+    if function.apart:
+        result.library._module.get_global(result.fndesc.llvm_func_name).attributes.add("noinline")
     if function.unroll:
         _hint_loops(result.library._module, "unroll.full")
     return _Code(result.library, result.fndesc, result.signature)

@@ -48,6 +48,7 @@ def kernel(
     allocates: bool = ...,
     unroll: bool = ...,
     short: bool = ...,
+    apart: bool = ...,
 ) -> Callable[[F], F]: ...
 def kernel(
     function: Any = None,
@@ -59,6 +60,7 @@ def kernel(
     allocates: bool = False,
     unroll: bool = False,
     short: bool = False,
+    apart: bool = False,
 ) -> Any:
     """Make a plain function callable from CPU and CUDA code.
 
@@ -84,6 +86,9 @@ def kernel(
         On a GPU, write out its loops wherever their lengths are known.
     short : bool
         On the CPU, leave its loops as they are written: they are too short to gain by vectors.
+    apart : bool
+        Do not `inline` it, and on a GPU forbid the linker to, since its callers' registers would
+        overflow.
     """
 
     def decorate(function: Any) -> Any:
@@ -91,8 +96,9 @@ def kernel(
             function._numba_type_ = _kernel_type(uuid.uuid4().hex, function)
             is_ours = are_ours(frozenset([function.__module__]))
             function.file = None if is_ours else file_state(function.__code__.co_filename)
-        function.simd, function.inline, function.work = simd, inline, work
+        function.simd, function.inline, function.work = simd, inline and not apart, work
         function.allocates, function.unroll, function.short = allocates, unroll, short
+        function.apart = apart
         return function
 
     return decorate if function is None else decorate(function)

@@ -80,7 +80,7 @@ def _outer(reach: Real, m: Real, law: Law) -> Real:
     return 0.5 * end * total * h / m
 
 
-@kernel(simd=True, inline=False)
+@kernel(simd=True, apart=True)
 def tail(x: Real, loc: Real, scale: Real, thin: Mask, law: Law) -> Tail:
     """Return the smaller part of the probability; `upper` means farther from `loc` than `x`."""
     z, df, m = abs(student_t.standardized(x, law.df, loc, scale)[0]), law.df, hypot(law.a, 1.0)

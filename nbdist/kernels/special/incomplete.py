@@ -225,7 +225,7 @@ def _beta_terms(m: Real, law: tuple[Real, ...]) -> tuple[Real, Real]:
     return top, fma((a + m) * over, fma(m, 1.0 + y, lead) * s, fma(m, s, left))
 
 
-@kernel(simd=True, inline=False)
+@kernel(simd=True, apart=True)
 def beta_tail(a: Real, b: Real, c: Chance, gap: Real) -> Tail:
     """Return the tail of a beta law at ``c.p``, for ``gap = (a + b) p - a``."""
     first, second = saddle.shares(a, b, c, gap)

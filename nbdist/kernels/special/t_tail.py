@@ -182,7 +182,7 @@ def _flat_quantile(w: Real, df: Real) -> tuple[Real, Real]:
     return -0.5 * root * expm1(-2.0 * s) * factor, factor
 
 
-@kernel(simd=True, inline=False)
+@kernel(simd=True, apart=True)
 def quantile(p: Real, centre: Real, df: Real, tail_constant: Real) -> tuple[Real, Real]:
     """Return the t >= 0 whose tail is ``p = 1/2 - centre``, as two factors, as it may overflow."""
     r = _solve(p, df, tail_constant)
