@@ -11,7 +11,9 @@ from numpy.testing import assert_allclose
 
 import nbdist
 import nbdist.cuda
+from nbdist.kernels.linalg import rotations
 from tests import families, manual
+from tests.holes import matrices, punched
 from tests.table import CDF_GROUP, S3, T3, U3, V3
 
 TOLERANCES = {np.dtype(np.float32): 2e-4, np.dtype(np.float64): 1e-11}
@@ -139,9 +141,23 @@ def wide(make, d, n, put, get):
     agree(get(dist.logpdf(put(x))), dist.logpdf(x))
     agree(get(dist.logpdf(put(np.asfortranarray(x)))), dist.logpdf(x))
     if hasattr(dist, "pvalue"):
-        agree(get(dist.pvalue(put(x[1:]))), dist.pvalue(x[1:]))
+        agree(get(dist.pvalue(put(x))), dist.pvalue(x))
         by_row = make(_wide(d)[0] + np.arange(n)[:, None] * (x[-1] - dist.mean), *_wide(d)[1:])
         agree(get(by_row.logpdf(put(x))), by_row.logpdf(x))
+
+
+def holes(kind, d, dtype, n, put, get):
+    """P-values of rows that lack from none to all of their entries, on and off the support."""
+    rng = np.random.default_rng(d)
+    cov = matrices(kind, d, rng)
+    loc = rng.normal(size=d) * np.sqrt(np.diagonal(np.asarray(cov)))
+    for dist in nbdist.MultivariateNormal(loc, cov), nbdist.MultivariateT(3.0, loc, cov):
+        dist = dist.astype(dtype)
+        x = punched(dist, rng, n)
+        x[1::4] = 1.5 * x[1::4] + (x[1::4] == loc) + np.roll(x[1::4], 1, 0)
+        x[2, :2], x[3, :2] = (np.nan, np.inf), (np.nan, np.finfo(dtype).max ** 0.7)
+        x[np.isnan(x).sum(1) > rotations.MOST_UNKNOWNS] = np.nan
+        agree(get(dist.logpvalue(put(x))), dist.logpvalue(x))
 
 
 def truncated(dtype, n, put, get):

@@ -7,6 +7,7 @@ from numba import cuda
 import nbdist.cuda
 from nbdist.cuda import _plan, _wide
 from tests.cuda import checks
+from tests.holes import KINDS
 from tests.table import EVERY
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -46,6 +47,11 @@ def test_tiles(d):
 
 def test_wide_rows():
     checks.wide(checks.WIDE["MESN"], 41, 5, put, get)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_holes(kind):
+    checks.holes(kind, 7, np.float64, 24, put, get)
 
 
 def test_an_invalid_distribution():

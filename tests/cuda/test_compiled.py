@@ -15,6 +15,7 @@ import nbdist
 import nbdist.cuda
 from nbdist.cuda import _handle, _launch, _owners, _plan, _scoring
 from nbdist.kernels import multivariate_normal
+from tests.holes import matrices
 from tests.ptx import compile_ptx, float64_instructions, spilled_bytes
 from tests.table import S3, TABLE, U3
 
@@ -128,9 +129,14 @@ def test_wide_rows_keep_their_sums_in_registers(dtype, launches, tmp_path):
     assert "ld.local" not in ptx
 
 
-def test_wide_rows_link_when_a_distance_has_two_callers(launches):
-    nbdist.MultivariateNormal(np.zeros(50), np.eye(50)).pvalue(StandIn(np.zeros((9, 50))))
-    assert "ld.shared" in compile_ptx(launches[0].function, *launches[0].args)
+@pytest.mark.parametrize(
+    "kind",
+    ["dense", *[pytest.param(kind, marks=pytest.mark.slow) for kind in ("diagonal", "low rank")]],
+)
+def test_pvalues_of_wide_rows_with_holes(kind, launches, tmp_path, rng):
+    dist = nbdist.MultivariateNormal(np.zeros(50), matrices(kind, 50, rng)).astype(np.float32)
+    dist.pvalue(StandIn(np.zeros((9, 50), np.float32)))
+    assert "ld.shared" in check(launches[0], np.float32, tmp_path)
 
 
 def test_a_callers_fastmath_leaves_the_tails_alone():

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nbdist
 import nbdist.cuda
 from tests.cuda import checks
+from tests.holes import KINDS
 from tests.processes import launch
 from tests.table import EVERY, S3, U3
 
@@ -47,6 +48,12 @@ def test_family(row, dtype):
 @each_precision
 def test_mixture(dtype):
     checks.mixture(dtype, SOME, *copiers("numba"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("d", "dtype"), [(7, np.float32), (7, np.float64), (70, np.float64)])
+def test_holes(kind, d, dtype):
+    checks.holes(kind, d, dtype, min(SOME, 200), *copiers("numba"))
 
 
 @pytest.mark.parametrize("d", [1, 2, 7, 32, 40, 41, 128, 300])

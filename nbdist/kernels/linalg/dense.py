@@ -2,7 +2,19 @@
 
 import numpy as np
 
-from nbdist._jit import Array, Mask, Real, any_lane, by_precision, fma, kernel, sqrt, view, zero
+from nbdist._jit import (
+    Array,
+    Mask,
+    Real,
+    any_lane,
+    by_precision,
+    fma,
+    kernel,
+    select,
+    sqrt,
+    view,
+    zero,
+)
 from nbdist._jit.scratch import acquire, release
 from nbdist.kernels.linalg import packed, substitution
 from nbdist.kernels.linalg.covariance import Factored, allowance, settle_nan, solved_sums
@@ -10,7 +22,7 @@ from nbdist.kernels.linalg.packed import DIMENSION, FULL, HEADER, RANK, SUPPORT,
 from nbdist.kernels.linalg.sizes import LARGE, is_solved
 from nbdist.kernels.linalg.tangent import PADDING
 from nbdist.kernels.linalg.vectors import dot
-from nbdist.kernels.special.elementary import EPSILON, INF
+from nbdist.kernels.special.elementary import EPSILON, INF, isnan
 
 DEVIATIONS = 8.0
 """How far a point may miss a singular support, in deviations of the variance that was dropped."""
@@ -100,6 +112,21 @@ class Dense(Factored):
         return square, along
 
     @kernel(simd=True)
+    def tolerance(self, i: int) -> Real:
+        """Return the deviation that was dropped from the relation in row `i`."""
+        tolerance = self.packed[HEADER + i]
+        return max(tolerance, 2.0 * by_precision(self.root, EPSILON) * (tolerance > 0))
+
+    @kernel(simd=True)
+    def extent(self, i: int, x: Array, loc: Array) -> Real:
+        """Return the size of the terms in that relation, but for those that are missing."""
+        size = zero(x, loc, self.whitener)
+        for j in range(self.d):
+            term = select(isnan(x[j]), 0.0, abs(x[j]) + abs(loc[j]))
+            size = fma(abs(self.whitener[self.at(i, j)]), term, size)
+        return size
+
+    @kernel(simd=True)
     def breaks(
         self, i: int, miss: Real, x: Array, loc: Array, length: Real, rounding: Real, asked: Mask
     ) -> Mask:
@@ -107,15 +134,10 @@ class Dense(Factored):
 
         It may miss by more in proportion to its length, and by the rounding of `x` and `loc`.
         """
-        tolerance = self.packed[HEADER + i]
-        tolerance = max(tolerance, 2.0 * by_precision(self.root, EPSILON) * (tolerance > 0))
-        excess = abs(miss) - tolerance * (DEVIATIONS + length)
+        excess = abs(miss) - self.tolerance(i) * (DEVIATIONS + length)
         broken = (excess > 0.0) & asked
         if any_lane(broken):
-            size = zero(excess)
-            for j in range(self.d):
-                size = fma(abs(self.whitener[self.at(i, j)]), abs(x[j]) + abs(loc[j]), size)
-            broken &= excess > allowance(length, rounding) * size
+            broken &= excess > allowance(length, rounding) * self.extent(i, x, loc)
         return broken
 
     @kernel(simd=True, inline=False)

@@ -1,7 +1,7 @@
 """A covariance's verbs for rows in which NaN marks a missing entry.
 
 Products with the whole matrix run in lanes. What depends on a row's own pattern is left to
-`mending`, which runs on the CPU alone: on a GPU a row with holes gives NaN.
+`mending`, which runs on the CPU alone. A GPU has `rotations`, which give a distance and a rank.
 """
 
 from typing import Any, NamedTuple
@@ -20,12 +20,12 @@ from nbdist._jit import (
     view,
     zero,
 )
-from nbdist._jit.calls import Call, primitive
+from nbdist._jit.calls import Call, on_cuda, primitive
 from nbdist._jit.compiler import call
 from nbdist._jit.deferred import ran
-from nbdist._jit.lanes import numbers, on_cpu, width
+from nbdist._jit.lanes import numbers, width
 from nbdist._jit.scratch import acquire, cell, release
-from nbdist.kernels.linalg import mending
+from nbdist.kernels.linalg import mending, rotations
 from nbdist.kernels.linalg.covariance import Elliptical, has_nan
 from nbdist.kernels.linalg.dense import Dense
 from nbdist.kernels.linalg.diagonal import Diagonal
@@ -51,21 +51,26 @@ SHRINK = (2.0**-80, 2.0**-600)
 
 
 def _by_structure(*functions: Any) -> Any:
+    """Return the function that passes its other arguments to the one for its first's structure."""
     table = dict(zip((Dense, Diagonal, LowRank), functions, strict=True))
 
+    def choose(structure: type) -> Any:
+        return next(table[k] for k in structure.__mro__ if k in table)
+
     def typer(context: Any, cov: Any, *rest: Any) -> Call:
-        inner = call(next(table[k] for k in cov.cls.__mro__ if k in table), context, *rest)
+        inner = call(choose(cov.cls), context, *rest)
         return Call(inner.returns, lambda c, builder, _, *values: inner.emit(c, builder, *values))
 
     @primitive(typer)
-    def chosen(cov: Elliptical, *rest: Any) -> Real:
-        return NAN
+    def chosen(cov: Elliptical, *rest: Any) -> Any:
+        return choose(type(cov))(*rest)
 
     return chosen
 
 
 _quick = _by_structure(mending.quick_dense, mending.quick_diagonal, mending.quick_low_rank)
 _careful = _by_structure(mending.careful_dense, mending.careful_diagonal, mending.careful_low_rank)
+_rotate = _by_structure(rotations.dense, rotations.diagonal, rotations.low_rank)
 
 
 class Seen(NamedTuple):
@@ -175,11 +180,28 @@ def _measure(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Seen:
 
 
 @kernel(simd=True)
-def measure(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Seen:
-    """Measure the observed entries of a row."""
-    if on_cpu() and any_lane(has_nan(x)):
+def _on_cpu(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Seen:
+    if any_lane(has_nan(x)):
         return _measure(cov, x, loc, rounding)
     return whole(cov, x, loc, rounding)
+
+
+@kernel(simd=True)
+def _on_gpu(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Seen:
+    seen = whole(cov, x, loc, rounding)  # a block's threads may have to call this together
+    if not isnan(seen.distance):
+        return seen
+    length, count = _rotate(cov.unscaled(), cov.unscaled(), x, loc, rounding)
+    length = select(length < 0.0, NAN, select(isnan(length), INF, length)) / cov.times()
+    length = like(seen.distance, length)
+    rank, shrunk = like(length, count), length * by_precision(length, SHRINK)
+    return Seen(length * length, rank, rank, like(length, NAN), shrunk * shrunk, True)
+
+
+@primitive(lambda context, *args: call(_on_gpu if on_cuda(context) else _on_cpu, context, *args))
+def measure(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Seen:
+    """Measure the observed entries of a row. With holes, a GPU gives no determinant."""
+    return _on_gpu(cov, x, loc, rounding)
 
 
 @kernel(simd=True, inline=False)

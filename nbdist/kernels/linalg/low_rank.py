@@ -53,11 +53,12 @@ def _gather(M: Array, x: Array, loc: Array, t: Array) -> None:
     k, flat = len(t), view(M, 0, (M.size,))
     for first in range(0, k - 2, 4):
         t0 = t1 = t2 = t3 = zero(t)
-        for j in range(np.uint64(len(x))):  # a fourth column past the end is read, and dropped
-            row, r = view(flat, int(np.int64(j)) * k + first, (4,)), x[j] - loc[j]
+        last = min(3, k - 1 - first)
+        for j in range(np.uint64(len(x))):
+            row, r = view(flat, int(np.int64(j)) * k + first, (last + 1,)), x[j] - loc[j]
             t0, t1 = fma(row[0], r, t0), fma(row[1], r, t1)
-            t2, t3 = fma(row[2], r, t2), fma(row[3], r, t3)
-        t[min(first + 3, k - 1)], t[first], t[first + 1], t[first + 2] = t3, t0, t1, t2
+            t2, t3 = fma(row[2], r, t2), fma(row[np.uint64(last)], r, t3)
+        t[first + last], t[first], t[first + 1], t[first + 2] = t3, t0, t1, t2
     if k & 3 == 1 or k & 3 == 2:
         a, b, t0, t1 = np.uint64(k & ~3), np.uint64(k - 1), zero(t), zero(t)
         for j in range(np.uint64(len(x))):

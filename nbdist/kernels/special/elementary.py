@@ -224,7 +224,8 @@ def hypot(a: Real, b: Real) -> Real:
     """Return ``sqrt(a**2 + b**2)`` without overflow or underflow on the way."""
     large = maximum(abs(a), abs(b))
     ratio = minimum(abs(b), abs(a)) / large
-    return select((large == 0.0) | (large == INF), large, large * sqrt(fma(ratio, ratio, 1.0)))
+    size = select(large == INF, large, large * sqrt(fma(ratio, ratio, 1.0)))
+    return select(large == 0.0, abs(b), size)  # which keeps a NaN
 
 
 @kernel(simd=True)
