@@ -62,6 +62,36 @@ def test_twins_that_are_both_missing(gap):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("seed", range(4))
+def test_relations_in_very_mixed_units(seed, dtype):
+    """Units change a conditional mean by their factor alone."""
+    rng = np.random.default_rng(seed)
+    F = np.r_[np.eye(12), rng.integers(-1, 2, (8, 12))][rng.permutation(20)]
+    units = 2.0 ** rng.integers(-20, 20, 20)
+    plain = MultivariateNormal(np.zeros(20), F @ F.T)
+    mixed = MultivariateNormal(np.zeros(20), F @ F.T * units * units[:, None]).astype(dtype)
+    x, tolerance = punched(plain, rng)[:50], 1e-9 if dtype is np.float64 else 1e-2
+    assert_allclose(mixed.impute(dtype(x * units)) / units, plain.impute(x), 0, tolerance)
+    expect = [mixed.marginal(~np.isnan(row)).logpdf(row[~np.isnan(row)]) for row in x * units]
+    assert_allclose(mixed.marginal_logpdf(dtype(x * units)), expect, tolerance)
+
+
+@pytest.mark.parametrize("ridge", [0.0, 1e-6])
+@pytest.mark.parametrize("extra", [2, 50])
+@pytest.mark.filterwarnings("ignore::nbdist.FitWarning")
+def test_one_hot_columns_and_a_total(ridge, extra, rng):
+    x = rng.normal(size=(300, extra))
+    x = np.c_[
+        x, x.sum(1), np.eye(3)[rng.integers(3, size=300)], np.eye(4)[rng.integers(4, size=300)]
+    ]
+    dist = MultivariateNormal.fit(x, ridge=ridge)
+    x = np.where(rng.random((60, extra + 8)) < 0.25, np.nan, x[:60])
+    x[::7, -1] += 1
+    expect = [dist.marginal(~np.isnan(row)).logpdf(row[~np.isnan(row)]) for row in x]
+    assert_allclose(dist.marginal_logpdf(x), expect, 1e-9 if ridge else 1e-12)
+
+
 def test_off_the_support():
     F = np.array([[1.0, 0, 0], [0, 1, 0], [1, 1, 0], [0, 0, 1], [0, 0, 0]])
     dist = MultivariateNormal(np.zeros(5), F @ F.T)

@@ -247,7 +247,7 @@ def for_gpu(packed: NDArray[Any], form: Form) -> NDArray[Any]:
         raise ValueError(f"on a GPU, a covariance has at most {GPU_SCRATCH} factors, not {k}")
     if form.is_dense and header(packed)[0] >= SOLVED:
         packed = packed.copy()
-        run(forms.complete_for_gpu, "the matrix", packed.shape[:-1], (NEW_FACTOR, packed))
+        run(forms.add_whitener, "the matrix", packed.shape[:-1], (NEW_FACTOR, packed))
     return packed
 
 

@@ -54,6 +54,16 @@ def test_holes(kind):
     checks.holes(kind, 7, np.float64, 24, put, get)
 
 
+def test_a_small_pivot_does_not_pass_noise_for_a_relation():
+    A = np.array([[1, 0.3, 0.7, 0, 0], [1, 0.300001, 0.2, 1, 0]])
+    F = np.r_[np.eye(5), A, [0.4 * A[0] + 0.9 * A[1] + np.eye(5)[4]]]
+    dist = nbdist.MultivariateNormal(np.zeros(8), nbdist.Covariance.from_factor(F))
+    x = dist.rvs(5, rng=0)
+    x[:, :3] = np.nan
+    expect = dist.marginal(range(3, 8)).pvalue(x[:, 3:])
+    assert get(dist.pvalue(put(x))) == pytest.approx(expect, 1e-9)  # rounding, over the pivot
+
+
 def test_an_invalid_distribution():
     checks.invalid(put, get)
 

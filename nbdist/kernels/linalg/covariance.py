@@ -167,6 +167,14 @@ class Elliptical(Struct):
         """Write ``factor S^-1 (x - loc)``, along the support."""
         raise NotImplementedError
 
+    @kernel(simd=True)
+    def pull(self, x: Array, loc: Array, factor: Real, out: Array) -> None:
+        """Do as `solve`, but for any multiple of a null vector.
+
+        In very mixed units, taking that out costs the other coordinates their digits.
+        """
+        self.solve(x, loc, factor, out)
+
     def draw_centred(self, stream: Stream, out: Array) -> None:
         """Write a normal draw about 0, whose variates take slots 0 to d - 1."""
         raise NotImplementedError
@@ -356,6 +364,11 @@ class Factored(Elliptical):
 
     @kernel(simd=True)
     def solve(self, x: Array, loc: Array, factor: Real, out: Array) -> None:
+        self.pull(x, loc, factor, out)
+        self.project(out)
+
+    @kernel(simd=True)
+    def pull(self, x: Array, loc: Array, factor: Real, out: Array) -> None:
         if self.solves():
             substitution.forward(self.lower(), x, loc, out)
             for j in range(self.d):
@@ -368,7 +381,6 @@ class Factored(Elliptical):
             z, (first, last) = factor * self.whitened(i, x, loc), self.columns(i)
             for j in range(first, last):
                 out[j] = fma(self.whitener[self.at(i, j)], z, out[j])
-        self.project(out)
 
     # Colouring
 

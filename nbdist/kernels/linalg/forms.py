@@ -108,10 +108,10 @@ def precision(f: Factored, out: Array) -> None:
 
 
 @deferred
-def complete_for_gpu(cov: Array) -> Real:
-    """Give a packed dense covariance of full rank the whitener that a GPU needs."""
+def add_whitener(cov: Array) -> Real:
+    """Give a packed dense covariance its whitener, if it has none."""
     d = packed.dimension(cov)
-    if cov[SUPPORT] == FULL:
+    if dense.unpack(cov).solves():
         moves.copy(inverse_root(cov), packed.matrices(cov, d, d)[0])
     return OK
 
@@ -119,8 +119,7 @@ def complete_for_gpu(cov: Array) -> Real:
 @deferred
 def _write_products(cov: Array, out: Array) -> Real:
     d = packed.dimension(cov)
-    if cov[SUPPORT] == FULL:
-        return _dense_precision(cov, out)
+    insist(add_whitener(cov))
     return large.gram(moves.copied(packed.matrices(cov, d, d)[0][: int(cov[RANK])]).T, out)
 
 

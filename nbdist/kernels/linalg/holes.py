@@ -1,7 +1,7 @@
 """A covariance's verbs for rows in which NaN marks a missing entry.
 
 Products with the whole matrix run in lanes. What depends on a row's own pattern is left to
-`mending`, which runs on the CPU alone. A GPU has `rotations`, which give a distance and a rank.
+`mending`. On a GPU that gives only a distance and a rank.
 """
 
 from typing import Any, NamedTuple
@@ -25,12 +25,13 @@ from nbdist._jit.compiler import call
 from nbdist._jit.deferred import ran
 from nbdist._jit.lanes import numbers, width
 from nbdist._jit.scratch import acquire, cell, release
-from nbdist.kernels.linalg import mending, rotations
 from nbdist.kernels.linalg.covariance import Elliptical, has_nan
 from nbdist.kernels.linalg.dense import Dense
 from nbdist.kernels.linalg.diagonal import Diagonal
 from nbdist.kernels.linalg.low_rank import LowRank
-from nbdist.kernels.linalg.mending import (
+from nbdist.kernels.linalg.mending import blocks, rotations, sparse
+from nbdist.kernels.linalg.mending.dense import quick_dense
+from nbdist.kernels.linalg.mending.tile import (
     CAREFUL,
     COUNTED,
     DISTANCE,
@@ -41,7 +42,9 @@ from nbdist.kernels.linalg.mending import (
     RANK,
     SHARE,
     STATE,
+    UNCHECKED,
     Tile,
+    carve,
 )
 from nbdist.kernels.linalg.packed import RANK as WHOLE_RANK
 from nbdist.kernels.special.elementary import INF, LOG_2PI, NAN, isnan, log
@@ -68,8 +71,8 @@ def _by_structure(*functions: Any) -> Any:
     return chosen
 
 
-_quick = _by_structure(mending.quick_dense, mending.quick_diagonal, mending.quick_low_rank)
-_careful = _by_structure(mending.careful_dense, mending.careful_diagonal, mending.careful_low_rank)
+_quick = _by_structure(quick_dense, sparse.quick_diagonal, sparse.quick_low_rank)
+_careful = _by_structure(blocks.careful_dense, blocks.careful_diagonal, blocks.careful_low_rank)
 _rotate = _by_structure(rotations.dense, rotations.diagonal, rotations.low_rank)
 
 
@@ -140,13 +143,14 @@ def _mend(
     notes[RANK], notes[COUNTED] = base.packed[WHOLE_RANK], base.counted()
     notes[LOGDET], notes[DISTANCE], notes[SHARE], notes[STATE] = base.logdet(), count, share, QUICK
     if any_lane(count > 0.0):
-        base.solve(t.filled, t.loc, 1.0, t.g)
+        base.pull(t.filled, t.loc, 1.0, t.g)
     if not ran(_quick(base, base.packed, numbers(room), width(room), scaled, spread)):
         notes[STATE] = PENDING
     q, blank = cov.distance(t.filled, t.loc, rounding), count == d
     notes[STATE] = select(blank, QUICK, notes[STATE])
-    if scaled and not base.has_full_rank():
-        notes[STATE] = select((q == INF) & ~blank, PENDING, notes[STATE])
+    if not base.has_full_rank():
+        doubted = ~blank if scaled else notes[STATE] == UNCHECKED
+        notes[STATE] = select((q == INF) & doubted, PENDING, notes[STATE])
     if any_lane(notes[STATE] == PENDING):
         _careful(base, base.packed, numbers(room), width(room), scaled, spread, strong(rounding))
     times = like(q, cov.times())
@@ -168,7 +172,7 @@ def _mend(
 
 @kernel(simd=True)
 def _tile(room: Array, d: int) -> Tile:
-    return mending.carve(room, d, 1, ())
+    return carve(room, d, 1, ())
 
 
 @kernel(simd=True, inline=False)
@@ -199,9 +203,14 @@ def _on_gpu(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Seen:
 
 
 @primitive(lambda context, *args: call(_on_gpu if on_cuda(context) else _on_cpu, context, *args))
+def _on_either(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Seen:
+    return _on_gpu(cov, x, loc, rounding)  # only the simulator runs plain Python
+
+
+@kernel(simd=True)
 def measure(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Seen:
     """Measure the observed entries of a row. With holes, a GPU gives no determinant."""
-    return _on_gpu(cov, x, loc, rounding)
+    return _on_either(cov, x, loc, rounding)
 
 
 @kernel(simd=True, inline=False)
@@ -239,7 +248,7 @@ def residuals(cov: Elliptical, x: Array, loc: Array, rounding: Real, out: Array)
     lost = isnan(
         _mend(cov, x, loc, rounding, True, zero(room), view(cell(), 0, (0,)), room).distance
     )
-    cov.unscaled().solve(t.filled, t.loc, 1.0, t.g)
+    cov.unscaled().pull(t.filled, t.loc, 1.0, t.g)
     for j in range(len(x)):
         lost |= abs(t.x[j]) == INF
     for j in range(len(x)):

@@ -4,7 +4,7 @@ The array holds a header, a vector of tolerances, and three matrices: the whiten
 root F and the matrix that the user gave. ``F F.T = S`` and ``W F = I``. A diagonal S stores
 each matrix as one row, and `low_rank` has a body of its own.
 
-- At full rank F is the Cholesky factor. A large one has no W, unless it is on its way to a GPU.
+- At full rank F is the Cholesky factor. A large one has no W, except for a GPU or for holes.
 - At rank r < d, the first r rows of W and columns of F have those roles. W's other rows measure
   how far a point is off the support, each with its tolerance, and F's other columns are an
   orthonormal basis of the null space.

@@ -27,11 +27,14 @@ from nbdist.kernels.linalg.dense import DEVIATIONS, Dense
 from nbdist.kernels.linalg.diagonal import Diagonal
 from nbdist.kernels.linalg.low_rank import LowRank
 from nbdist.kernels.linalg.packed import PROJECTED, SUPPORT
-from nbdist.kernels.special.elementary import EPSILON, INF, hypot, isnan
+from nbdist.kernels.linalg.vectors import dot
+from nbdist.kernels.special.elementary import EPSILON, INF, hypot, isnan, minimum
 
 MOST_UNKNOWNS = 40
 """A GPU reserves the room for this many for each of its threads, whether or not a row has holes."""
 _ROOM = (MOST_UNKNOWNS + 1) * (MOST_UNKNOWNS + 6) // 2
+_GROWTH = 32.0  # of rounding errors, over the rotations
+_MOST_BLUR = 1e-3  # so that a huge entry does not hide a relation
 
 
 @kernel
@@ -96,6 +99,18 @@ def _equation(f: Dense, i: int, x: Array, loc: Array, row: Array) -> bool:
 
 
 @kernel(apart=True)
+def _is_clear(triangle: Array, exact: int, a: int, noise: Array, z: Array) -> bool:
+    """Tell whether pivot `a` outweighs its column's `noise`, and what earlier pivots pass on."""
+    n, doubt, z[a] = len(noise), noise[a], 1.0
+    for b in range(a - 1, -1, -1):
+        top, z[b] = _top(triangle, n, b), 0.0
+        if (exact >> b) & 1:
+            z[b] = -dot(view(top, 1, (a - b,)), view(z, b + 1, (a - b,))) / top[0]
+            doubt = fma(abs(z[b]), noise[b], doubt)
+    return _top(triangle, n, a)[0] > doubt
+
+
+@kernel(apart=True)
 def dense(f: Dense, x: Array, loc: Array, rounding: Real) -> tuple[Real, int]:
     """Measure a row. The relations of a singular matrix come first, and fix what holes they can."""
     n, miss = _count_holes(x), zero(x, loc, f.packed)
@@ -103,24 +118,26 @@ def dense(f: Dense, x: Array, loc: Array, rounding: Real) -> tuple[Real, int]:
         return miss, 0
     if n > MOST_UNKNOWNS or f.packed[SUPPORT] == PROJECTED:
         return like(miss, -1.0), 0
-    row, sums, triangle = _carve(on_stack(_ROOM, miss), n)
+    row, noise, triangle = _carve(on_stack(_ROOM, miss), n)
     length = tolerance = extent = miss
     for i in range(f.steps, f.d):
         if _equation(f, i, x, loc, row):
             for a in range(n):
-                sums[a] += abs(row[a])
+                noise[a] = fma(_GROWTH * by_precision(f.packed, EPSILON), abs(row[a]), noise[a])
             miss = hypot(miss, _rotate_in(triangle, 0, row))
             tolerance = hypot(tolerance, like(miss, f.tolerance(i)))
             extent = hypot(extent, f.extent(i, x, loc))
 
-    a, exact, rank = 0, 0, f.steps - n
+    a, exact, rank, rounded = 0, 0, f.steps - n, allowance(miss, rounding) * extent
+    blur = tolerance + minimum(rounded, _MOST_BLUR)
     for j in range(f.d if f.steps < f.d else 0):
         if isnan(x[j]):
             top, sd = _top(triangle, n, a), sqrt(f.variance(j))
-            noise = 32.0 * by_precision(f.packed, EPSILON) * sums[a]
-            if top[0] > noise and (sd == 0.0 or top[0] * sd > tolerance):
+            noise[a] += select(sd > 0.0, blur / sd, 0.0)
+            if _is_clear(triangle, exact, a, noise, row):
                 exact, rank = exact | 1 << a, rank + 1
             else:  # the relations leave this hole free, so its equation is one in the later holes
+                tolerance += top[0] * sd
                 for b in range(n + 1):
                     row[b] = top[b - a] if b > a else zero(top)
                 for b in range(len(top)):
@@ -131,7 +148,7 @@ def dense(f: Dense, x: Array, loc: Array, rounding: Real) -> tuple[Real, int]:
     for i in range(f.steps):
         _equation(f, i, x, loc, row)
         length = hypot(length, _rotate_in(triangle, exact, row))
-    off = not miss <= tolerance * (DEVIATIONS + length) + allowance(length, rounding) * extent
+    off = not miss <= fma(tolerance, DEVIATIONS + length, rounded)
     for i in range(f.steps, f.d):
         if not _equation(f, i, x, loc, row):
             off |= f.breaks(i, row[n], x, loc, length, rounding, True) or isnan(row[n])
