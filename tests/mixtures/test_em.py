@@ -131,3 +131,13 @@ def test_a_fill_value_does_not_spoil_the_rest(family, k, fill):
     for outlier in [fill] * 3, [fill, 0, 0]:
         dist = Mixture.fit(np.r_[X, [outlier]], k=k, family=family, rng=0)
         assert dist.logpdf(X).mean() > TRUTH.logpdf(X).mean() - 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_far_clusters_are_not_left_to_the_sample(seed, rng):
+    x = TRUTH.rvs(100_000, rng)
+    x[:9] += 300
+    x[9:15, 0] -= 2000
+    dist = Mixture.fit(x, k=4, rng=seed)
+    assert_allclose(np.sort(dist.proportions)[:2] * len(x), [6, 9], 1e-6)
+    assert dist.logpdf(x[15:]).mean() > TRUTH.logpdf(x[15:]).mean() - 1e-3

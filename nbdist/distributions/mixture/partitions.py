@@ -74,10 +74,14 @@ def _positive(spread: Floats, instead: Any = 1.0) -> Floats:
     return np.where(spread > 0, spread, instead)
 
 
+def _deviations(x: Floats, weights: Floats) -> Floats:
+    return np.sqrt(np.average((x - np.average(x, 0, weights)) ** 2, 0, weights))
+
+
 def several(x: Floats, weights: Floats, k: int, rng: np.random.Generator) -> Iterator[Any]:
     """Yield labels for rows with no holes, without end."""
     x = x - np.median(x, 0)
-    sd, span = _positive(x.std(0)), _positive(np.ptp(x, axis=0))
+    sd, span = _positive(_deviations(x, weights)), _positive(np.ptp(x, axis=0))
     clipped = np.clip(x, *np.quantile(x, [0.02, 0.98], axis=0))
     inner = _positive(np.ptp(clipped, axis=0))
     while True:
@@ -87,5 +91,5 @@ def several(x: Floats, weights: Floats, k: int, rng: np.random.Generator) -> Ite
             # The spread within those clusters is a better unit, and may show others.
             sizes = np.bincount(labels, weights, k)[:, None]
             within = x - (_members(labels, weights, k) @ x / sizes)[labels]
-            yield _k_means(x / (within.std(0) + 1e-3 * sd), weights, k, _LLOYD, rng)
+            yield _k_means(x / (_deviations(within, weights) + 1e-3 * sd), weights, k, _LLOYD, rng)
             yield _k_means(x / sd * np.exp(1.5 * rng.normal(size=len(sd))), weights, k, _LLOYD, rng)

@@ -11,7 +11,7 @@ from nbdist._core.structures import MATRIX
 from nbdist._engine.arrays import Floats
 from nbdist.distributions.elliptical import em
 from nbdist.distributions.elliptical.em import Free, Model, Step
-from nbdist.distributions.mixture import partitions
+from nbdist.distributions.mixture import partitions, samples
 
 FIRST_DF = 10.0
 RESOLUTION = 16 * np.finfo(float).eps
@@ -92,11 +92,26 @@ def _starts(
     return runs
 
 
+def _ranked(runs: list[Run], typical: float, least: float, windfall: float) -> list[Run]:
+    """Return the best runs first.
+
+    A component of under the `least` proportion buys likelihood with no meaning, up to `windfall`
+    for each of its rows. So a good run that has none goes before those that gain no more than that.
+    """
+    heights = np.array([run.loglik for run in runs])
+    shares = np.array([run.model.proportions for run in runs])
+    sound = (heights >= typical) & (shares.min(1) > least)
+    earned = heights - windfall * np.sum(shares, 1, where=shares <= least)
+    sound |= earned > heights.max(where=sound, initial=-np.inf)
+    return [runs[i] for i in np.lexsort((heights, sound))[::-1]]
+
+
 def race(problem: Problem, k: int, rng: Any, max_iter: int, tol: float) -> Run:
     """Return the best start on some of the rows. Its steps count if it had them all."""
     rows, d = problem.rows, len(problem.floor)
-    x, weights = rows.some(max(min(max(10_000, 20 * k * d), SLAB // 2 // max(d, k)), 4 * k), rng)
-    n, is_whole = len(x), len(x) == rows.count_kept
+    wanted = max(min(max(10_000, 20 * k * d), SLAB // 2 // max(d, k)), 4 * k)
+    x, weights = samples.representative(rows, wanted, rng)
+    n, is_whole = len(x), wanted >= rows.count_kept
     filled = np.where(np.isnan(x), rows.middle, x) if rows.has_holes else x
     # With too few rows for full matrices, likelihoods say nothing about the rest of the data.
     is_thin = not is_whole and n < 3 * k * d
@@ -107,12 +122,9 @@ def race(problem: Problem, k: int, rng: Any, max_iter: int, tol: float) -> Run:
     heat = problem._replace(
         rows=Rows.of(np.where(np.isnan(x).all(0), filled, x), weights, "d", True)
     )
+    windfall = 0.5 * np.log1p(filled.var(0) / problem.floor).sum()
     for steps in itertools.accumulate(_HEATS):
         runs = [heat.advance(run, min(steps, max_iter - 1), max(tol, 1e-5)) for run in runs]
-        heights = [run.loglik for run in runs]
-        typical = typical or np.quantile(heights, 0.6, method="higher")
-        # A component on about d rows buys likelihood with no meaning, so a good start that has
-        # none goes first.
-        sound = [run.loglik >= typical and run.model.proportions.min() * n > d + 2 for run in runs]
-        runs = [runs[i] for i in np.lexsort(np.array([heights, sound]))[::-1][: -(-len(runs) // 3)]]
+        typical = typical or np.quantile([run.loglik for run in runs], 0.6, method="higher")
+        runs = _ranked(runs, typical, (d + 2) / n, windfall)[: -(-len(runs) // 3)]
     return Run(runs[0].model, steps=runs[0].steps * is_whole)
