@@ -4,6 +4,7 @@ import functools
 import warnings
 
 import numpy as np
+from scipy import linalg
 from sklearn.mixture import GaussianMixture
 
 import nbdist
@@ -72,8 +73,12 @@ def normal_fit(d):
     return Work({"nbdist": ours, "np.cov": ready(np.cov, x, rowvar=False)}, len(x))
 
 
-def holes(d):
-    dist, rng = nbdist.MultivariateNormal(np.zeros(d), np.eye(d) + 0.5), np.random.default_rng(0)
+def holes(d, levels=0):
+    """The last columns may code one category with that many `levels`."""
+    cov = np.eye(d) + 0.5
+    if levels:
+        cov = linalg.block_diag(cov[levels:, levels:], (np.eye(levels) - 1 / levels) / levels)
+    dist, rng = nbdist.MultivariateNormal(np.zeros(d), cov), np.random.default_rng(0)
     x = dist.rvs(NUMBERS // d, rng)
     ours = ready(dist.marginal_logpdf, np.where(rng.random(x.shape) < 0.1, np.nan, x))
     return Work({"nbdist": ours, "whole rows": ready(dist.logpdf, x)}, len(x))
@@ -85,3 +90,4 @@ for _d, _k, _target in (8, 8, 15), (32, 16, 12):
 for _d, _target in (8, 3), (128, 1):
     add(f"MultivariateNormal.fit, d = {_d}", _target, normal_fit, _d)
 add("marginal_logpdf, d = 30, a tenth missing", 1 / 20, holes, 30)
+add("marginal_logpdf, the same with 8 one-hot columns", 1 / 20, holes, 30, 8)
