@@ -18,14 +18,12 @@ class Operand:
     """An array with up to two batch axes, outer and inner, before its event axes.
 
     A missing batch axis, or one of length 1, is broadcast. `varies` says that the operand
-    differs along the inner axis. `sweep` calls `open`, and then for each set of lanes
-    `argument` before the kernel and `finish` after it.
+    differs along the inner axis. `sweep` calls `open`, then `begin` for each block, and for each
+    set of lanes `argument` before the kernel and `finish` after it.
     """
 
     tile_type: types.Type | None = None
     """The type of the items in this operand's scratch, if it has any."""
-    block: ir.Value
-    """For a sum, the number of the block that is being added up."""
 
     def __init__(self, slot: Slot, ty: Any, varies: bool, width: int, real: types.Type) -> None:
         self.slot, self.source, self.varies, self.width, self.real = slot, ty, varies, width, real
@@ -87,6 +85,10 @@ class Operand:
 
         along(0, INTP(0), points)
 
+    def begin(self, outer: ir.Value, block: ir.Value) -> None:
+        """Emit the start of a block, which is known by its number."""
+        self.block = block
+
     def argument(self, outer: ir.Value, inner: ir.Value, count: ir.Value) -> ir.Value:
         raise NotImplementedError
 
@@ -104,7 +106,10 @@ class Number(Operand):
         return self.lanes(self.real if self.slot.role is Role.READ else self.dtype)
 
     def argument(self, outer: ir.Value, inner: ir.Value, count: ir.Value) -> ir.Value:
-        value = tiles.load(self.builder, self.points(outer, inner, count), self.width)
+        points = self.points(outer, inner, count)
+        return self.converted(tiles.load(self.builder, points, self.width))
+
+    def converted(self, value: ir.Value) -> ir.Value:
         stored = types.uint8 if self.dtype == types.boolean else self.dtype
         return self.context.cast(self.builder, value, self.lanes(stored), self.type)
 
@@ -112,6 +117,19 @@ class Number(Operand):
         if self.slot.is_output:
             points = self.points(outer, inner, count)
             tiles.store(self.builder, points, value, self.slot.role is Role.ADD)
+
+
+class Constant(Number):
+    """A scalar input that a block's points share. What rests on it alone leaves their loop."""
+
+    def begin(self, outer: ir.Value, block: ir.Value) -> None:
+        number = tiles.load(self.builder, self.points(outer, INTP(0), INTP(1)), 1)
+        self.value = self.converted(
+            splat(self.builder, number, self.width) if self.width > 1 else number
+        )
+
+    def argument(self, outer: ir.Value, inner: ir.Value, count: ir.Value) -> ir.Value:
+        return self.value
 
 
 class View(Operand):
@@ -281,7 +299,7 @@ def operand(slot: Slot, ty: Any, varies: bool, width: int, real: types.Type) -> 
     elif slot.role is Role.ADD and (slot.rank or not varies):
         kind = PooledSum if slot.pooled_from else Sum
     elif slot.rank == 0:
-        kind = Number
+        kind = Number if varies or slot.is_output else Constant
     else:
         kind = Tile if varies and width > 1 else View
     return kind(slot, ty, varies, width, real)

@@ -142,12 +142,16 @@ class Plan:
 
         point = next((i for i, slot in enumerate(slots) if slot.role is not Role.SHARED), 0)
         point = point if slots[point].role is Role.READ else -1
+        numbers = {i for i in steps if not slots[i].rank and not slots[i].is_output} - {point}
+        are_constant = simd and not moves & numbers
 
         def varies(i: int, slot: Slot) -> bool:
+            if i in numbers:  # all or none, so that few loops are compiled
+                return not are_constant
             # The point itself always comes in lanes, so a kernel can take its type from it.
             always = slot.role is Role.WRITE or i == point
-            # Only tiles and sums are compiled differently for an operand that varies.
-            return (always or i in moves) and (slot.role is Role.ADD or (simd and slot.rank > 0))
+            matters = slot.role is Role.ADD or simd or not slot.rank
+            return (always or i in moves) and matters
 
         dtypes = tuple(array and array[2] for array in geometry)
         flags = tuple(map(varies, range(len(slots)), slots))

@@ -12,7 +12,6 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from nbdist._engine import threads
 from nbdist._engine.formula import Formula, Role
 from nbdist._engine.operands import Operand, operand
 from nbdist._engine.tiles import INTP, PADDING, each, smaller
@@ -20,6 +19,7 @@ from nbdist._jit.calls import Call
 from nbdist._jit.compiler import call
 from nbdist._jit.lanes import lane_count
 from nbdist._jit.scratch import call_libc
+from nbdist._jit.tasks import emit_tasks
 
 _STACK = 16384  # scratch up to this many bytes comes from the stack
 _ALIGNMENT = 512
@@ -44,34 +44,21 @@ def _emit_launch(
     kernel: Call, operands: list[Operand], width: int, context: Any, builder: Any, *args: Any
 ) -> None:
     pool, worker, workers, *_ = args
-    job = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, args))
-    failed = cgutils.alloca_once_value(builder, cgutils.false_bit)
-    payload = cgutils.make_anonymous_struct(builder, [job, failed])
-    payload = cgutils.alloca_once_value(builder, payload)
-
-    task = ir.Function(builder.module, threads.TASK, builder.module.get_unique_name("task"))
-    task.linkage = "internal"
-    inside = ir.IRBuilder(task.append_basic_block())
-    _emit_task(kernel, operands, width, context, inside, payload.type)
-
-    threads.emit_spread(context, builder, pool, task, payload, worker, workers)
-    with cgutils.if_unlikely(builder, builder.load(failed)):
-        message = "a kernel failed: it raised an exception, or had no memory for its scratch"
-        context.call_conv.return_user_exc(builder, RuntimeError, (message,))
+    body = functools.partial(_emit_task, kernel, operands, width, context)
+    own = worker, builder.add(worker, INTP(1))
+    emit_tasks(context, builder, body, args[2:], pool, own, workers)
 
 
 def _emit_task(
-    kernel: Call, operands: list[Operand], width: int, context: Any, builder: Any, payload: Any
+    kernel: Call, operands: list[Operand], width: int, context: Any, builder: Any, *task: Any
 ) -> None:
-    """Emit ``task(payload, worker)``, which reports failure through the payload."""
-    address, worker = builder.function.args
-    job, failed = cgutils.unpack_tuple(builder, builder.load(builder.inttoptr(address, payload)), 2)
-    *_, workers, outer, inner, block, values = cgutils.unpack_tuple(builder, builder.load(job), 7)
+    """Emit one worker's share."""
+    worker, (workers, outer, inner, block, values), flag = task
     for index, each_operand in enumerate(operands):
         each_operand.open(context, builder, builder.extract_value(values, index))
 
     def fail() -> None:
-        builder.store(cgutils.true_bit, failed)
+        flag()
         builder.branch(end)
 
     end = builder.append_basic_block("end")
@@ -90,8 +77,8 @@ def _emit_task(
         row, index = builder.srem(item, outer), builder.sdiv(item, outer)
         start = builder.mul(index, block)
         stop = smaller(builder, builder.add(start, block), inner)
-        for each_sum in sums:
-            each_sum.block = index
+        for each_operand in operands:
+            each_operand.begin(row, index)
         for step in each(builder, pieces(builder.sub(stop, start), INTP(width))):
             at = builder.add(start, builder.mul(step, INTP(width)))
             left = builder.sub(stop, at)
@@ -105,7 +92,6 @@ def _emit_task(
     builder.branch(end)
     builder.position_at_end(end)
     call_libc(builder, "free", ir.VoidType(), builder.load(heap))
-    builder.ret_void()
 
 
 def _emit_point(

@@ -4,26 +4,23 @@ Numba's workqueue layer aborts when two threads enter it, and the other may be t
 OpenMP kills a forked child that uses its parent's pool. There, threads of our own do the work.
 """
 
+import contextlib
 import functools
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 from numba.np.ufunc import parallel
 
 from nbdist._jit.calls import Call, primitive
 from nbdist._jit.compiler import compiled
-
-TASK = ir.FunctionType(ir.VoidType(), [cgutils.intp_t] * 2)
-"""``task(payload, worker)``."""
-
-_SPREAD = (types.intp,) * 3
+from nbdist._jit.tasks import SPREAD, TASK
 
 
 class _Pools:
@@ -46,7 +43,7 @@ class _Pools:
             multiprocessing.set_start_method(None, force=True)
         if self.may_be_inherited or numba.threading_layer() == "workqueue":
             return 0
-        result = compiled(_spread, _SPREAD, parallel=True, _nrt=True)
+        result = compiled(_spread, SPREAD, parallel=True, _nrt=True)
         return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
 
@@ -84,6 +81,19 @@ def spread(loop: Callable[..., None], *args: Any) -> None:
         pools.turn.release()
 
 
+@contextlib.contextmanager
+def lend() -> Iterator[int]:
+    """Hold the threads for a kernel that shares out its own work, and give their pool or 0."""
+    pools = _pools
+    if not pools.turn.acquire(blocking=False):
+        yield 0
+        return
+    try:
+        yield pools.numbas if pools.numbas and numba.get_num_threads() > 1 else 0
+    finally:
+        pools.turn.release()
+
+
 def _emit_run(context: Any, builder: ir.IRBuilder, task: Any, payload: Any, worker: Any) -> None:
     builder.call(builder.inttoptr(task, TASK.as_pointer()), [payload, worker])
 
@@ -96,18 +106,3 @@ def _run(task: int, payload: int, worker: int) -> None:
 def _spread(task: int, payload: int, workers: int) -> None:
     for worker in numba.prange(workers):
         _run(task, payload, worker)
-
-
-def emit_spread(
-    context: Any, builder: Any, pool: Any, task: Any, payload: Any, worker: Any, workers: Any
-) -> None:
-    """Emit the calls of `task`: for each worker on the `pool`, or without one for `worker`."""
-    payload = builder.ptrtoint(payload, cgutils.intp_t)
-    with builder.if_else(cgutils.is_null(builder, pool)) as (serial, threaded):
-        with serial:
-            builder.call(task, [payload, worker])
-        with threaded:
-            form = context.call_conv.get_function_type(types.none, _SPREAD)
-            spread = builder.inttoptr(pool, form.as_pointer())
-            args = [builder.ptrtoint(task, cgutils.intp_t), payload, workers]
-            context.call_conv.call_function(builder, spread, types.none, _SPREAD, args)

@@ -109,9 +109,12 @@ def zeros(count: int) -> Any:
 
 
 def zeros_beside(real: Any, dtype: Any) -> Any:
-    """Do so for lanes of any type, as many as a full set of `real` has."""
+    """Do so for lanes of any type, as many as four registers of `real` have.
+
+    That suits a long chain of steps that each wait for the last, on any machine.
+    """
     itemsize = np.dtype(real).itemsize
-    return primitive(lambda context: _type_zero(lane_count(itemsize), dtype))(lambda: dtype(0))
+    return primitive(lambda _: _type_zero(4 * registers()[0] // itemsize, dtype))(lambda: dtype(0))
 
 
 def _type_add_lanes(context: Any, array: types.Array, start: types.Type, ty: Lanes) -> Call:

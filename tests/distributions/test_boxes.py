@@ -134,6 +134,13 @@ def test_a_point_always_gives_the_same_bits():
         compiled(U3, S3, X[:, :2].copy())
 
 
+@pytest.mark.parametrize(("level", "rtol"), [(0.5, 1e-4), (-30.0, 1e-4), (0.5, 3e-6)])
+def test_threads_that_share_one_box_change_no_bit(level, rtol):
+    dist, x = MultivariateNormal(np.zeros(7), np.eye(7) + 0.5), level + np.arange(7) / 7
+    many = dist.logcdf(np.tile(x, (8, 1)), rtol=rtol)  # each of these has one thread
+    assert_array_equal(many, np.full(8, dist.logcdf(x, rtol=rtol)))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("row", [r for r in TABLE if r.has("project")], ids=lambda row: row.name)
 def test_batches_and_float32_under_njit(row):

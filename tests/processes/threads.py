@@ -11,11 +11,12 @@ import numpy as np
 import nbdist
 
 DIST = nbdist.MultivariateNormal(np.zeros(3), np.eye(3) + 0.5)
+WIDE = nbdist.MultivariateT(4.0, np.zeros(6), np.eye(6) + 0.5)
 
 
 def work(_=None):
     x = DIST.rvs(150_001, rng=1)
-    return x.tobytes(), DIST.logpdf(x).tobytes(), DIST.loglik(x)
+    return x.tobytes(), DIST.logpdf(x).tobytes(), DIST.loglik(x), WIDE.logcdf(np.arange(6.0))
 
 
 def fresh(_):
@@ -47,6 +48,7 @@ def nested(dist, x):
 
 if __name__ == "__main__":
     DIST.logpdf(np.zeros((100, 3)))
+    DIST.cdf(np.zeros(3))
     assert not numba.np.ufunc.parallel._is_initialized, "a small input started threads"
     expect = work()
     assert multiprocessing.get_start_method(allow_none=True) is None

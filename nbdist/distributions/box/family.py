@@ -1,9 +1,12 @@
 """`Box`: any vector law that has a joint cdf, together with the lower limits and the tolerance."""
 
+import contextlib
+import math
 import numbers
 import warnings
 from typing import Any, ClassVar
 
+import numba
 import numpy as np
 
 from nbdist._core import calls
@@ -11,15 +14,17 @@ from nbdist._core.declaration import Extra
 from nbdist._core.distribution import Distribution
 from nbdist._core.domains import Domain
 from nbdist._core.members import MatrixParameter, Parameter, Singular
-from nbdist._engine import arrays, labels
+from nbdist._engine import arrays, labels, threads
 from nbdist._engine.arrays import F32, F64
 from nbdist._engine.backends import backend
 from nbdist._jit import Mask, Real, kernel
 from nbdist.kernels.box import family
 from nbdist.kernels.box.estimate import MOST_COORDINATES
+from nbdist.kernels.box.sobol import REPLICATES
 
 TOO_WIDE = f"a joint probability can have at most {MOST_COORDINATES} coordinates"
 BAD_TOLERANCE = "rtol must lie between 0 and 1"
+_THREADED = 5  # the fewest coordinates for which one box starts threads
 
 
 class AccuracyWarning(UserWarning, RuntimeWarning):
@@ -37,7 +42,8 @@ _ANY = Domain(_is_anything, "a number")
 class Box(Distribution):
     """Its values come from a distribution that has checked them. `lower` may hold NaN.
 
-    `accuracy` has 1 if that distribution is in float32, and then the tolerance.
+    `accuracy` has 1 if that distribution is in float32, and then the tolerance. `pool` is that of
+    `threads.lend`: a float64 holds any address that a process has.
     """
 
     lower: Parameter = Parameter(_ANY, "d")
@@ -48,6 +54,7 @@ class Box(Distribution):
     tau: Parameter = Parameter()
     form: Parameter = Parameter()
     accuracy: Parameter = Parameter(axes="e")
+    pool: Parameter = Parameter()
     singular: Singular = Singular(default="any")
     event_axes = "d"
     kernels = family
@@ -58,7 +65,7 @@ class Box(Distribution):
         field, narrow = super()._field(name), self._values["accuracy"].flat[0]
         return (
             arrays.clean(np.asarray(field), F32)
-            if narrow and name not in ("lower", "accuracy")
+            if narrow and name not in ("lower", "accuracy", "pool")
             else field
         )
 
@@ -69,7 +76,7 @@ class Box(Distribution):
 def sources(cls: Any) -> dict[str, Any]:
     """Return what a family gives to `Box`: the names of its own members, or constants."""
     own = {name: name for name in ("df", "alpha", "tau") if name in cls._members}
-    found = {"df": np.inf, "alpha": cls._centre, "tau": 0.0, "form": cls._slant} | own
+    found = {"df": np.inf, "alpha": cls._centre, "tau": 0.0, "form": cls._slant, "pool": 0.0} | own
     return found | {"loc": cls._centre, "scale": cls._matrix}
 
 
@@ -113,10 +120,16 @@ def probability(dist: Any, x: Any, lower: Any, rtol: Any, as_log: bool) -> Any:
     values["accuracy"] = np.array([dist.dtype == F32, rtol], F64)
     box = object.__new__(Box)
     vars(box).update(valid=dist.valid, _labels=known)
-    box._hold({name: values[name] for name in Box._members})
-    found, lazy = calls.run(box, "estimate", x), backend(x)
-    asked = arrays.precision(x, lazy.adopt(x, "x") if lazy else arrays.source(x, "x"))
-    real = arrays.promote(dist.dtype, asked, arrays.precision(lower, low))
+    lazy = backend(x)
+    points = lazy.adopt(x, "x") if lazy else arrays.source(x, "x")
+    # The engine gives each thread boxes of its own. Too few are shared out by their replicates.
+    boxes = max(map(math.prod, (points.shape[:-1], low.shape[:-1], dist.batch_shape)))
+    few = not lazy and d >= _THREADED and boxes < min(numba.config.NUMBA_NUM_THREADS, REPLICATES)
+    with threads.lend() if few else contextlib.nullcontext(0) as pool:
+        values["pool"] = float(pool)
+        box._hold({name: values[name] for name in Box._members})
+        found = calls.run(box, "estimate", x)
+    real = arrays.promote(dist.dtype, arrays.precision(x, points), arrays.precision(lower, low))
     if lazy:
         return found.map_blocks(_finish, rtol, as_log, real, dtype=real, drop_axis=found.ndim - 1)
     return _finish(found, rtol, as_log, real)

@@ -5,6 +5,7 @@ import numpy as np
 from nbdist._jit import Array, Real, kernel, sqrt, strong
 from nbdist._jit.deferred import deferred, insist
 from nbdist._jit.lanes import lane_sum, load_lanes, wide_zero, width
+from nbdist._jit.tasks import share
 from nbdist.kernels.box import exact, mixing, ordering, sobol, tilting, weights
 from nbdist.kernels.box.ordering import (
     FACTS,
@@ -28,7 +29,8 @@ BUDGET = 2.0**30
 CONFIDENCE = 4.5
 """The standard errors in an error estimate: Student's quantile for 99.7%."""
 
-_FEWEST = 256  # points in each replicate
+_FEWEST = 1024  # points in each replicate
+_THREADED = 2.0**14  # the least steps that repay threads
 _SHARP = 10.0  # a row this much longer than its own noise may cut off a region that few points see
 _NORMAL = 1e25  # degrees of freedom
 _REMOTE = 1e100  # deviations
@@ -71,7 +73,33 @@ def sum_below(logs: Array, level: Real) -> Real:
 
 
 @kernel(allocates=True, inline=False)
-def average(plan: Array, law: Array, size: Real, rtol: Real, out: Array) -> Real:
+def _extend(
+    r: int, plan: Array, narrow: Array, law: Array, table: Array, done: int, count: int, sums: Array
+) -> None:
+    """Add weights to replicate r, whose sum is ``sums[r, 0] exp(sums[r, 1])``.
+
+    Unless it is empty, `narrow` is the plan in float32.
+    """
+    logs, nothing = np.empty(min(count - done, CHUNK)), np.empty((0, 0))
+    total, level = sums[r, 0], sums[r, 1]
+    for first in range(done, count, len(logs)):
+        if len(narrow):
+            insist(weights.in_float32(narrow, law, table[r], first, logs, nothing))
+        else:
+            insist(weights.in_float64(plan, law, table[r], first, logs, nothing))
+        found = sum_below(logs, level)
+        if not found < 1e100:
+            top = level
+            for value in logs:
+                top = max(top, value)
+            found = sum_below(logs, top) if top > -INF else strong(0.0)
+            total, level = total * exp(level - top) if total else total, top
+        total += found
+    sums[r, 0], sums[r, 1] = total, level
+
+
+@kernel(allocates=True, inline=False)
+def average(plan: Array, law: Array, size: Real, rtol: Real, pool: int, out: Array) -> Real:
     """Return the log of the mean weight, whose terms are of about that `size`. Write its error."""
     d, largest, terms = count_variables(plan) + (len(law) > 0), strong(0.0), strong(0.0)
     for i in range(len(plan)):
@@ -85,27 +113,18 @@ def average(plan: Array, law: Array, size: Real, rtol: Real, out: Array) -> Real
     coarse = 1e-6 * (0.5 * len(plan) + max(size, 0.5 * terms)) < rtol and largest < 1e15
     coarse &= not is_sharp(plan)
     narrow = plan.astype(np.float32) if coarse else np.empty((0, 0), np.float32)
-    table, logs, sums = sobol.scrambled(d), np.empty(CHUNK), np.zeros(REPLICATES)
-    nothing, level, error = np.empty((0, 0)), strong(-INF), strong(0.0)
-    fewest = 0.5 / rtol if is_sharp(plan) else strong(4 * _FEWEST)
+    table, parts, sums = sobol.scrambled(d), np.zeros((REPLICATES, 2)), np.empty(REPLICATES)
+    for r in range(REPLICATES):
+        parts[r, 1] = -INF
+    fewest, error = 0.5 / rtol if is_sharp(plan) else strong(_FEWEST), strong(0.0)
     done, count, most = 0, _FEWEST // 2, min(BUDGET / cost(plan), 2.0**sobol.COLUMNS)
     while True:
-        step = min(count - done, CHUNK)
+        threads, level = pool if (count - done) * cost(plan) >= _THREADED else 0, strong(-INF)
+        share(threads, len(sums), _extend, plan, narrow, law, table, done, count, parts)
         for r in range(REPLICATES):
-            for first in range(done, count, step):
-                if coarse:
-                    insist(weights.in_float32(narrow, law, table[r], first, logs[:step], nothing))
-                else:
-                    insist(weights.in_float64(plan, law, table[r], first, logs[:step], nothing))
-                found = sum_below(logs[:step], level)
-                if not found < 1e100:
-                    top = level
-                    for value in logs[:step]:
-                        top = max(top, value)
-                    for k in range(REPLICATES if top > -INF else 0):
-                        sums[k] *= exp(level - top)
-                    level, found = top, sum_below(logs[:step], top) if top > -INF else strong(0.0)
-                sums[r] += found
+            level = max(level, parts[r, 1])
+        for r in range(REPLICATES):
+            sums[r] = parts[r, 0] * exp(parts[r, 1] - level) if parts[r, 0] else 0.0
         total = sums.sum()
         own = CONFIDENCE * REPLICATES * spread(sums) / total if total > 0.0 else strong(0.0)
         # Eight replicates can agree by chance, but twice the points never gain much over threefold.
@@ -117,13 +136,14 @@ def average(plan: Array, law: Array, size: Real, rtol: Real, out: Array) -> Real
 
 
 @deferred
-def _by_tilting(plan: Array, df: Real, base: Real, rtol: Real, out: Array) -> Real:
+def _by_tilting(plan: Array, df: Real, base: Real, rtol: Real, pool: int, out: Array) -> Real:
     if df < _NORMAL:
         law, bound = mixing.fit(plan, df, base)
         size = min(10.0 + 2.0 * abs(bound), 1e6 if law.left < 3.0 else INF)
-        return average(plan, np.array(law), size, rtol, out) + mixing.log_constant(df)
+        return average(plan, np.array(law), size, rtol, pool, out) + mixing.log_constant(df)
     bound = tilting.tilt(plan, strong(1.0), strong(1e-4)).bound
-    return min(average(plan, np.empty(0), abs(bound), rtol, out), bound + 1.0 + 1e-12 * abs(bound))
+    found = average(plan, np.empty(0), abs(bound), rtol, pool, out)
+    return min(found, bound + 1.0 + 1e-12 * abs(bound))
 
 
 @kernel
@@ -137,10 +157,11 @@ def _intersection(plan: Array) -> tuple[Real, Real, Real]:
 
 
 @deferred
-def log_probability(A: Array, bounds: Array, df: Real, rtol: Real, out: Array) -> Real:
+def log_probability(A: Array, bounds: Array, df: Real, rtol: Real, pool: int, out: Array) -> Real:
     """Return that of ``lower < A z <= upper``, and write its relative error to ``out[0]``.
 
     `bounds` has the ends and the width for each row, and is overwritten. z is a spherical t.
+    The replicates are shared among the threads of a `pool`, which changes no bit.
     """
     m, nearest, out[0] = 0, strong(0.0), 0.0
     rows, is_normal = np.empty(A.shape), not df < _NORMAL
@@ -178,7 +199,7 @@ def log_probability(A: Array, bounds: Array, df: Real, rtol: Real, out: Array) -
             return exact.of_normal(a, b, span)
         return insist(exact.of_t(a * back * back, b * back * back, span * back * back, df))
     if m > 2 or not is_normal:
-        return min(insist(_by_tilting(plan, df, base, rtol, out)), 0.0)
+        return min(insist(_by_tilting(plan, df, base, rtol, pool, out)), 0.0)
     slope, s = plan[1, FACTS], abs(plan[1, UNIT])
     if plan[0, LOWER] == plan[1, LOWER] == -INF:
         h, k = (

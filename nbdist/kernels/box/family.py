@@ -44,6 +44,7 @@ def estimate(
     tau: Real,
     form: Real,
     accuracy: Array,
+    pool: Real,
     out: Array,
 ) -> None:
     """Write the log-probability and its error. A slant is one more coordinate, the latent one."""
@@ -75,7 +76,6 @@ def estimate(
         set_bounds(-tau, strong(INF), strong(0.0), bounds[count])
     out[0] = 0.0
     if count:
-        out[0] = min(
-            insist(boxes.log_probability(A, bounds, df, accuracy[1], error)) - condition, 0.0
-        )
+        found = boxes.log_probability(A, bounds, df, accuracy[1], int(pool), error)
+        out[0] = min(insist(found) - condition, 0.0)
     out[1] = error[0] + 1e-15 * abs(condition) * (count > 0)

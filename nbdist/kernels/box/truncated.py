@@ -101,7 +101,7 @@ def _measure(plan: Array, out: Array) -> Real:
     rows, error = _rows(plan), np.zeros(1)
     if len(rows) > estimate.MOST_COORDINATES:
         return NAN
-    found = estimate.log_probability(rows[:, FACTS:], rows, INF, TOLERANCE, error)
+    found = estimate.log_probability(rows[:, FACTS:], rows, INF, TOLERANCE, 0, error)
     out[1] = error[0]
     out[0] = found
     return out[0]
