@@ -33,7 +33,8 @@ def sweep(
     Its arguments are ``pool, worker, workers, outer, inner, block, operands``. With a `pool` of
     0, it does that one worker's share on the calling thread.
     """
-    width = lane_count(real.bitwidth // 8) if simd else 1
+    on_numbers = not any(slot.rank for slot in formula.slots)
+    width = lane_count(real.bitwidth // 8, chain=on_numbers) if simd else 1
     described = zip(formula.slots, tys, varies, strict=True)
     operands = [operand(*parts, width, real) for parts in described]
     kernel = call(formula.function, context, *[o.type for o in operands if not o.slot.is_returned])

@@ -29,10 +29,13 @@ def registers() -> tuple[int, int]:
     return 16, 2 if triple.startswith("x86") else 4
 
 
-def lane_count(itemsize: int) -> int:
-    """Return the number of points that a SIMD kernel takes at once on this machine."""
+def lane_count(itemsize: int, chain: bool = False) -> int:
+    """Return the number of points that a SIMD kernel takes at once on this machine.
+
+    A `chain` of steps that each wait for the last holds few numbers, and gets four registers.
+    """
     size, count = registers()
-    return size * count // itemsize
+    return size * (4 if chain else count) // itemsize
 
 
 def _constant(ty: types.Type, value: Any) -> Call:
@@ -109,12 +112,11 @@ def zeros(count: int) -> Any:
 
 
 def zeros_beside(real: Any, dtype: Any) -> Any:
-    """Do so for lanes of any type, as many as four registers of `real` have.
-
-    That suits a long chain of steps that each wait for the last, on any machine.
-    """
+    """Do so for lanes of any type, as many as a chain of steps in `real` has."""
     itemsize = np.dtype(real).itemsize
-    return primitive(lambda _: _type_zero(4 * registers()[0] // itemsize, dtype))(lambda: dtype(0))
+    return primitive(lambda _: _type_zero(lane_count(itemsize, chain=True), dtype))(
+        lambda: dtype(0)
+    )
 
 
 def _type_add_lanes(context: Any, array: types.Array, start: types.Type, ty: Lanes) -> Call:
