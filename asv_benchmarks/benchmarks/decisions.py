@@ -81,7 +81,7 @@ def holes(d, levels=0):
     dist, rng = nbdist.MultivariateNormal(np.zeros(d), cov), np.random.default_rng(0)
     x = dist.rvs(NUMBERS // d, rng)
     ours = ready(dist.marginal_logpdf, np.where(rng.random(x.shape) < 0.1, np.nan, x))
-    return Work({"nbdist": ours, "whole rows": ready(dist.logpdf, x)}, len(x))
+    return Work({"nbdist": ours, "plain": ready(dist.logpdf, x)}, len(x))
 
 
 for _d, _k, _target in (8, 8, 15), (32, 16, 12):
@@ -90,4 +90,4 @@ for _d, _k, _target in (8, 8, 15), (32, 16, 12):
 for _d, _target in (8, 3), (128, 1):
     add(f"MultivariateNormal.fit, d = {_d}", _target, normal_fit, _d)
 add("marginal_logpdf, d = 30, a tenth missing", 1 / 20, holes, 30)
-add("marginal_logpdf, the same with 8 one-hot columns", 1 / 20, holes, 30, 8)
+add("marginal_logpdf, d = 30, with 8 one-hot columns", 1 / 20, holes, 30, 8)
