@@ -87,7 +87,6 @@ class Operand:
 
     def begin(self, outer: ir.Value, block: ir.Value) -> None:
         """Emit the start of a block, which is known by its number."""
-        self.block = block
 
     def argument(self, outer: ir.Value, inner: ir.Value, count: ir.Value) -> ir.Value:
         raise NotImplementedError
@@ -183,6 +182,9 @@ class Sum(Tile):
     def take(self, scratch: ir.Value) -> None:
         super().take(scratch)
         self._clear()
+
+    def begin(self, outer: ir.Value, block: ir.Value) -> None:
+        self.block = block
 
     def _clear(self) -> None:
         for index in each(self.builder, self.size):

@@ -146,12 +146,12 @@ class Plan:
         are_constant = simd and not moves & numbers
 
         def varies(i: int, slot: Slot) -> bool:
-            if i in numbers:  # all or none, so that few loops are compiled
-                return not are_constant
+            if slot.role is Role.ADD:
+                return i in moves
+            if not slot.rank:  # all the numbers are constant or none, so few loops are compiled
+                return not (are_constant and i in numbers)
             # The point itself always comes in lanes, so a kernel can take its type from it.
-            always = slot.role is Role.WRITE or i == point
-            matters = slot.role is Role.ADD or simd or not slot.rank
-            return (always or i in moves) and matters
+            return simd and (slot.role is Role.WRITE or i == point or i in moves)
 
         dtypes = tuple(array and array[2] for array in geometry)
         flags = tuple(map(varies, range(len(slots)), slots))

@@ -59,39 +59,34 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def spread(loop: Callable[..., None], *args: Any) -> None:
-    """Call ``loop(pool, worker, workers, *args)``, which releases the GIL, on all the threads."""
+@contextlib.contextmanager
+def lend() -> Iterator[tuple[int, int]]:
+    """Hold the threads, and give Numba's pool or 0, and their number: 1 if another has them."""
     pools = _pools
     if not pools.turn.acquire(blocking=False):
-        return loop(0, 0, 1, *args)
+        yield 0, 1
+        return
     try:
         pool, workers = pools.numbas, numba.get_num_threads()
-        if pool and workers > 1:
+        yield pool if workers > 1 else 0, workers
+    finally:
+        pools.turn.release()
+
+
+def spread(loop: Callable[..., None], *args: Any) -> None:
+    """Call ``loop(pool, worker, workers, *args)``, which releases the GIL, on all the threads."""
+    with lend() as (pool, workers):
+        if pool:
             return loop(pool, 0, workers, *args)
         # An executor takes no work once the main thread has ended.
         workers = workers if threading.main_thread().is_alive() else 1
-        others = [pools.own.submit(loop, 0, k, workers, *args) for k in range(1, workers)]
+        others = [_pools.own.submit(loop, 0, k, workers, *args) for k in range(1, workers)]
         try:
             loop(0, 0, workers, *args)
         finally:
             futures.wait(others)
         for other in others:
             other.result()
-    finally:
-        pools.turn.release()
-
-
-@contextlib.contextmanager
-def lend() -> Iterator[int]:
-    """Hold the threads for a kernel that shares out its own work, and give their pool or 0."""
-    pools = _pools
-    if not pools.turn.acquire(blocking=False):
-        yield 0
-        return
-    try:
-        yield pools.numbas if pools.numbas and numba.get_num_threads() > 1 else 0
-    finally:
-        pools.turn.release()
 
 
 def _emit_run(context: Any, builder: ir.IRBuilder, task: Any, payload: Any, worker: Any) -> None:

@@ -125,7 +125,7 @@ def probability(dist: Any, x: Any, lower: Any, rtol: Any, as_log: bool) -> Any:
     # The engine gives each thread boxes of its own. Too few are shared out by their replicates.
     boxes = max(map(math.prod, (points.shape[:-1], low.shape[:-1], dist.batch_shape)))
     few = not lazy and d >= _THREADED and boxes < min(numba.config.NUMBA_NUM_THREADS, REPLICATES)
-    with threads.lend() if few else contextlib.nullcontext(0) as pool:
+    with threads.lend() if few else contextlib.nullcontext((0, 1)) as (pool, _):
         values["pool"] = float(pool)
         box._hold({name: values[name] for name in Box._members})
         found = calls.run(box, "estimate", x)
