@@ -1,8 +1,8 @@
 """Probability distributions on Numba kernels, for Python, ``@njit`` and CUDA."""
 
 from nbdist import _dask, _gpu, linalg, random, special  # noqa: F401 (the first two register themselves)
-from nbdist._core import compiled as _compiled  # noqa: F401 (teaches Numba the classes)
-from nbdist._core.covariance import Covariance
+from nbdist._core.covariance.covariance import Covariance
+from nbdist._core.covariance.packing import CovarianceWarning
 from nbdist._core.distribution import (
     ContinuousDistribution,
     DiscreteDistribution,
@@ -23,36 +23,49 @@ from nbdist._core.domains import (
     UNIT_INTERVAL,
     Domain,
 )
-from nbdist._core.fitting import FitWarning, fits
 from nbdist._core.members import Dimension, Function, MatrixParameter, Parameter, Part, Table
-from nbdist._core.packing import CovarianceWarning
+from nbdist._core.methods import method
 from nbdist._engine.labelled import LabelledArray
 from nbdist._esgp import ESGP, ESGPPosterior
+from nbdist._fit.driver import FitWarning, fits
+from nbdist._jit import classes as _compiled  # noqa: F401 (teaches Numba the classes)
 from nbdist._jit import kernel
-from nbdist.distributions.box.family import AccuracyWarning
-from nbdist.distributions.counts.categorical import Categorical
-from nbdist.distributions.counts.trials import Binomial, NegativeBinomial, Poisson
-from nbdist.distributions.elliptical.multivariate_normal import MultivariateNormal
-from nbdist.distributions.elliptical.multivariate_t import MultivariateT
-from nbdist.distributions.elliptical.normal import Normal
-from nbdist.distributions.elliptical.student_t import StudentT
-from nbdist.distributions.matrix.normal import MatrixNormal
-from nbdist.distributions.matrix.t import MatrixT
-from nbdist.distributions.mixture.family import Mixture
-from nbdist.distributions.priors.lkj import LKJCholesky
-from nbdist.distributions.priors.positive import Gamma, HalfStudentT, InverseGamma, LogNormal
-from nbdist.distributions.priors.shares import Beta, Dirichlet
-from nbdist.distributions.skew.multivariate import (
-    MESN,
+from nbdist.distributions.combinators.mixture import Mixture
+from nbdist.distributions.combinators.skew_symmetric import SkewSymmetric
+from nbdist.distributions.matrix.inverse_wishart import InverseWishart
+from nbdist.distributions.matrix.lkj_cholesky import LKJCholesky
+from nbdist.distributions.matrix.matrix_normal import MatrixNormal
+from nbdist.distributions.matrix.matrix_t import MatrixT
+from nbdist.distributions.matrix.wishart import Wishart
+from nbdist.distributions.multivariate._box import AccuracyWarning
+from nbdist.distributions.multivariate.dirichlet import Dirichlet
+from nbdist.distributions.multivariate.mesn import MESN
+from nbdist.distributions.multivariate.multivariate_extended_skew_normal import (
     MultivariateExtendedSkewNormal,
-    MultivariateSkewNormal,
 )
-from nbdist.distributions.skew.student import MultivariateSkewT, SkewT
-from nbdist.distributions.skew.symmetric import SkewSymmetric
-from nbdist.distributions.skew.univariate import UESN, ExtendedSkewNormal, SkewNormal
-from nbdist.distributions.truncated.multivariate import TruncatedMultivariateNormal
-from nbdist.distributions.truncated.univariate import TruncatedNormal
-from nbdist.distributions.wishart import InverseWishart, Wishart
+from nbdist.distributions.multivariate.multivariate_normal import MultivariateNormal
+from nbdist.distributions.multivariate.multivariate_skew_normal import MultivariateSkewNormal
+from nbdist.distributions.multivariate.multivariate_skew_t import MultivariateSkewT
+from nbdist.distributions.multivariate.multivariate_t import MultivariateT
+from nbdist.distributions.multivariate.truncated_multivariate_normal import (
+    TruncatedMultivariateNormal,
+)
+from nbdist.distributions.univariate.beta import Beta
+from nbdist.distributions.univariate.binomial import Binomial
+from nbdist.distributions.univariate.categorical import Categorical
+from nbdist.distributions.univariate.extended_skew_normal import ExtendedSkewNormal
+from nbdist.distributions.univariate.gamma import Gamma
+from nbdist.distributions.univariate.half_student_t import HalfStudentT
+from nbdist.distributions.univariate.inverse_gamma import InverseGamma
+from nbdist.distributions.univariate.log_normal import LogNormal
+from nbdist.distributions.univariate.negative_binomial import NegativeBinomial
+from nbdist.distributions.univariate.normal import Normal
+from nbdist.distributions.univariate.poisson import Poisson
+from nbdist.distributions.univariate.skew_normal import SkewNormal
+from nbdist.distributions.univariate.skew_t import SkewT
+from nbdist.distributions.univariate.student_t import StudentT
+from nbdist.distributions.univariate.truncated_normal import TruncatedNormal
+from nbdist.distributions.univariate.uesn import UESN
 
 __version__ = "0.2.0"
 
@@ -120,6 +133,7 @@ __all__ = [
     "fits",
     "kernel",
     "linalg",
+    "method",
     "random",
     "special",
 ]

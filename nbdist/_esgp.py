@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbdist._core.covariance import Covariance
+from nbdist._core.covariance.covariance import Covariance
+from nbdist._core.covariance.maps import length
 from nbdist._core.immutable import Immutable
-from nbdist._core.maps import length
 from nbdist._engine import arrays, labels
 from nbdist._engine.arrays import Floats
-from nbdist.distributions.skew.multivariate import MESN
+from nbdist.distributions.multivariate.mesn import MESN
 
 _EPSILON = float(np.finfo(float).eps)
 

@@ -7,22 +7,19 @@ and bad input raises `numpy.linalg.LinAlgError`, a `ValueError`, before `out` is
 compiled code any other overlap is bad input.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy
-from numba.core import errors, types
 from numpy.typing import ArrayLike
 
 from nbdist._engine import arrays, labels
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import Floats, Out, unsimulated
-from nbdist._engine.formula import NUMBER, RESULT, VECTOR, Formula, Role, Slot
 from nbdist._jit import Array, Real, Result, kernel, like, strong, zero
-from nbdist._jit.calls import Call, F, primitive
-from nbdist._jit.compiler import forward
+from nbdist._jit.loops.formula import NUMBER, RESULT, VECTOR, Formula, Role, Slot
 from nbdist._jit.overlap import clash, coincide
+from nbdist._jit.public import on_one_item
 from nbdist._jit.scratch import empty_for, fill_nan
 from nbdist.kernels.linalg import checked
 from nbdist.kernels.special.elementary import NAN
@@ -86,20 +83,6 @@ def _run(formula: Formula, complaint: str, out: Out, **values: Any) -> Any:
     return arrays.stored(labels.reorder(results[0], undone), out)
 
 
-def _on_one_item(function: Any, *ranks: int) -> Callable[[F], F]:
-    """Compile the decorated function as a kernel, whose first arguments have these ranks."""
-
-    def typer(context: Any, *args: types.Type) -> Call:
-        if any(getattr(ty, "ndim", None) != rank for ty, rank in zip(args, ranks, strict=False)):
-            wanted = " and ".join(["one matrix", "one vector"][: len(ranks)])
-            raise errors.TypingError(
-                f"in compiled code, {function.__name__[1:]} takes {wanted}: loop over the rest"
-            )
-        return forward(function, context, *args)
-
-    return primitive(typer)
-
-
 @kernel
 def _unit(*items: Array) -> Real:
     return strong(zero(*items))
@@ -128,7 +111,7 @@ def _cholesky(A: Array, out: Array) -> Array:
     return Result(result)
 
 
-@_on_one_item(_cholesky, 2)
+@on_one_item(_cholesky, 2)
 def cholesky(A: ArrayLike, out: Out = None) -> Floats:
     """Return the lower triangular L with ``L @ L.T == A``.
 
@@ -153,7 +136,7 @@ def _solve_triangular(L: Array, b: Array, trans: bool, out: Array) -> Array:
     return Result(result)
 
 
-@_on_one_item(_solve_triangular, 2, 1)
+@on_one_item(_solve_triangular, 2, 1)
 def solve_triangular(L: ArrayLike, b: ArrayLike, trans: bool = False, out: Out = None) -> Floats:
     """Solve ``L x = b``, or ``L.T x = b`` with `trans`. Each row of `b` is one vector."""
     if trans not in (False, True):
@@ -171,7 +154,7 @@ def _cho_solve(L: Array, b: Array, out: Array) -> Array:
     return Result(result)
 
 
-@_on_one_item(_cho_solve, 2, 1)
+@on_one_item(_cho_solve, 2, 1)
 def cho_solve(L: ArrayLike, b: ArrayLike, out: Out = None) -> Floats:
     """Solve ``L @ L.T x = b``. Each row of `b` is one vector."""
     return _run(_CHO_SOLVE, _NOT_TRIANGULAR, out, b=b, L=L)
@@ -182,7 +165,7 @@ def _cho_logdet(L: Array) -> Real:
     return like(_unit(L), checked.cho_logdet(L) if _is_square(L, len(L)) else NAN)
 
 
-@_on_one_item(_cho_logdet, 2)
+@on_one_item(_cho_logdet, 2)
 def cho_logdet(L: ArrayLike) -> Floats:
     """Return the log-determinant of ``L @ L.T``."""
     return _run(_CHO_LOGDET, _NOT_TRIANGULAR, None, L=L)
@@ -196,7 +179,7 @@ def _logdet(A: Array, work: Array) -> Real:
     return checked.logdet(A, scratch)
 
 
-@_on_one_item(_logdet, 2)
+@on_one_item(_logdet, 2)
 def logdet(A: ArrayLike, work: Out = None) -> Floats:
     """Return the log-determinant of a positive definite matrix.
 
@@ -215,7 +198,7 @@ def _cho_update(L: Array, v: Array, sign: int, out: Array) -> Array:
     return Result(result)
 
 
-@_on_one_item(_cho_update, 2, 1)
+@on_one_item(_cho_update, 2, 1)
 def cho_update(L: ArrayLike, v: ArrayLike, sign: int = 1, out: Out = None) -> Floats:
     """Return the factor of ``L @ L.T + sign * outer(v, v)`` in O(d**2); `sign` is 1 or -1."""
     if sign not in (1, -1):

@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 from nbdist._engine import arrays, labels
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import Floats
-from nbdist._engine.formula import NUMBER, RESULT, Formula, Role, Slot
 from nbdist._engine.labelled import with_axes
 from nbdist._jit import Real, kernel, like, strong, to_bits
 from nbdist._jit.calls import primitive
 from nbdist._jit.compiler import forward
+from nbdist._jit.loops.formula import NUMBER, RESULT, Formula, Role, Slot
 from nbdist.kernels import random
 from nbdist.kernels.random import Stream
 

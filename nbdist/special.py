@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from nbdist._engine import arrays
 from nbdist._engine.arrays import Floats, Out
-from nbdist._engine.elementwise import compiles_to, evaluate
+from nbdist._engine.elementwise import evaluate
+from nbdist._jit.public import compiles_to
 from nbdist.kernels.special import gamma, gaussian, interval, regularized, wedge
 
 __all__ = [

@@ -13,6 +13,7 @@ or add to, and scratch.
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,8 @@ import numpy as np
 from nbdist._core.declaration import (
     CDF_GROUP,
     METHODS,
-    Extra,
+    MOMENTS,
+    Method,
     arguments,
     callees,
     has_kernel,
@@ -31,8 +33,9 @@ from nbdist._core.declaration import (
 from nbdist._core.domains import REAL, SIMPLEX, Domain
 from nbdist._core.kinds import Kind
 from nbdist._core.parts import part_class
-from nbdist._engine.entries import on_point
-from nbdist._engine.formula import (
+from nbdist._jit import like, select, strong, view, zero
+from nbdist._jit.loops.entries import on_point
+from nbdist._jit.loops.formula import (
     RESULT,
     STREAM,
     TOTAL,
@@ -43,18 +46,17 @@ from nbdist._engine.formula import (
     Slot,
     formula_of,
 )
-from nbdist._jit import like, select, strong, view, zero
 from nbdist._jit.scratch import on_stack
 from nbdist._jit.sources import are_ours, sources_of
 from nbdist._jit.text import Source
-from nbdist.kernels import domains, guards
-from nbdist.kernels.linalg.tangent import as_tangent
+from nbdist.kernels.covariance.adjoint import as_adjoint
+from nbdist.kernels.shared import domains, guards
 from nbdist.kernels.special.elementary import exp, floor, weighted
 
 LOG_DENSITIES = ("logpdf", "log_weight", "loglik", "score", "marginal_logpdf")
 """Methods that give -inf, not NaN, for a distribution that is not valid."""
 
-_PLAIN = Extra()
+_PLAIN = Method()
 _LIMITS = {"cdf": (0, 1), "sf": (1, 0), "logcdf": (-math.inf, 0), "logsf": (0, -math.inf)}
 
 
@@ -67,7 +69,7 @@ class Binding:
     takes_out: bool
     work: int
     """The length of its scratch, in points."""
-    extra: Extra = _PLAIN
+    method: Method = _PLAIN
     rounding: float = 0.0
 
     @functools.cached_property
@@ -102,16 +104,28 @@ class _Binder(Source):
         fused = has_kernel(kind.family, "log_density")
         self.name = ("log_density" if fused else "log_weight") if self.is_density else method
         self.function, self.normalises = kind.kernel(self.name), self.is_density and not fused
-        self.asked = [*requests(kind.family, self.name), *["log_normalizer"] * self.normalises]
-        uses = kind.family._uses.get(self.name)
+        self.inlined: list[str] = []
+        self.asked = [*self.requests(self.name), *["log_normalizer"] * self.normalises]
+        uses = self.function.uses
         self.parts = {k: _part(kind, k, rounding, uses) for k in self.asked if k in kind.parts}
-        called = [self.function, *map(kind.kernel, callees(kind.family, self.name))]
+        called = [self.function, *map(kind.kernel, callees(kind.family, self.name) + self.inlined)]
         self.simd = all(each.simd for each in (*called, *self.parts.values()))
         self.simd &= getattr(kind.support.accepts, "simd", True)
         self.units = sum(f.work for f in called) + sum(p.units for p in self.parts.values())
         self.used = 0
         self.part_scratch = {name: self.scratch(part.units) for name, part in self.parts.items()}
         self.out_rank = len(kind.axes_of(self.name))
+
+    def requests(self, name: str) -> Iterator[str]:
+        """Yield what a kernel needs. A moment computes the numbers that are no stored fields."""
+        kind = self.kind
+        for each in requests(kind.family, name):
+            is_stored = self.name not in MOMENTS or each in kind.members or each in kind.derived
+            if is_stored or kind.axes_of(each):
+                yield each
+            else:
+                self.inlined.append(each)
+                yield from self.requests(each)
 
     def scratch(self, units: int) -> str:
         """Return the text for the next `units` points' worth of scratch."""
@@ -129,7 +143,7 @@ class _Binder(Source):
 
     def argument(self, name: str, function: Any) -> str:
         kind = self.kind
-        if name in METHODS:
+        if name in METHODS or name in self.inlined:
             return self.invoke(name)
         if name in self.parts:
             place = str(list(kind.parts).index(name))
@@ -153,7 +167,7 @@ class _Binder(Source):
         sums = f"_{name}" + "[0]" * is_matrix
         sums = self.call(guards.WeightedSums, sums, "_weight") if self.weighted else sums
         weight = "_weight" if self.weighted else "1.0"
-        return self.call(as_tangent, sums, f"_{name}", weight) if is_matrix else sums
+        return self.call(as_adjoint, sums, f"_{name}", weight) if is_matrix else sums
 
     def ends(self, model: str = "_x") -> list[str]:
         """Return the ends of the support, in the precision of a number."""
@@ -294,16 +308,18 @@ class _Binder(Source):
             numbers = [k for k, s in kind.gradients.items() if not s.rank and method == "score"]
             more = f", and then its derivative in {', '.join(numbers)}" * bool(numbers)
             function.duty = f"{self.function.__qualname__} must return one number{more}"
-        extra = kind.family._extras.get(method, _PLAIN)
-        formula = formula_of(function, *slots.values(), *returned, heavy=extra.heavy)
-        return Binding(formula, fields, bool(self.out_rank), work, extra, self.rounding)
+        declared = kind.family._methods.get(method, _PLAIN)
+        formula = formula_of(function, *slots.values(), *returned, heavy=declared.heavy)
+        return Binding(formula, fields, bool(self.out_rank), work, declared, self.rounding)
 
 
-def _part(whole: Kind, name: str, rounding: float, uses: tuple[str, ...] | None) -> Any:
+def _part(whole: Kind, name: str, rounding: float, uses: tuple[str, ...]) -> Any:
     """Return the class as which kernels get a part, with the methods that they use."""
     kind, stacked = whole.parts[name], bool(whole.members[name].axes)
     usual = [
-        method for method in kind.methods if method not in (*kind.family._extras, "loglik", "score")
+        method
+        for method in kind.methods
+        if method not in (*kind.family._methods, "loglik", "score")
     ]
     bindings = tuple((k, bind(kind, k, rounding, k == "score")) for k in uses or usual)
     if name != whole.point_part and any(bound.work for _, bound in bindings):

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbdist._core.binding import LOG_DENSITIES, Binding, bind
+from nbdist._core.covariance.structures import LOW_RANK
 from nbdist._core.family import Family
-from nbdist._core.structures import LOW_RANK
 from nbdist._engine import arrays, labels
 from nbdist._engine.apply import SLAB, apply
 from nbdist._engine.arrays import F32, F64
 from nbdist._engine.backends import backend
-from nbdist._engine.entries import as_method
-from nbdist._engine.formula import Counters, Role
+from nbdist._jit.loops.entries import as_method
+from nbdist._jit.loops.formula import Counters, Role
 
 _KEPT = 64  # kinds of call, for each layout and each distribution
 _SUMS = ("loglik", "score")
@@ -42,7 +42,7 @@ class Resolved(NamedTuple):
     def result(self, dist: Family, method: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
         """Return the shape and the dtype of a result at each point."""
         own = dist._shape_of(method) if self.bound.takes_out else ()
-        return self.shape + own, np.dtype(np.int64) if self.bound.extra.integer else self.stored
+        return self.shape + own, np.dtype(np.int64) if self.bound.method.integer else self.stored
 
 
 def resolve(dist: Family, method: str, points: Any, weights: Any = None) -> Resolved:
@@ -71,7 +71,7 @@ def resolve(dist: Family, method: str, points: Any, weights: Any = None) -> Reso
 
 def if_invalid(method: str, bound: Binding) -> float:
     """Return what a method gives at every point, for a distribution that is not valid."""
-    return -1 if bound.extra.integer else -np.inf if method in LOG_DENSITIES else np.nan
+    return -1 if bound.method.integer else -np.inf if method in LOG_DENSITIES else np.nan
 
 
 def run(dist: Family, method: str, x: Any, extra: Any = None) -> Any:
@@ -136,7 +136,7 @@ def _run_on_any(dist: Family, method: str, x: Any, extra: Any) -> Any:
 def _in_given_order(dist: Family, result: Any, orders: Any, method: str, out: Any) -> Any:
     """Undo the sorting of labelled points in their result, so that the two line up."""
     bound, rank = bind(dist._kind, method), len(dist.event_shape)
-    like_a_point = bound.takes_out and not bound.extra.sized_by
+    like_a_point = bound.takes_out and not bound.method.sized_by
     dropped = 0 if like_a_point else rank - bound.takes_out
     undone = {
         axis + dropped: order
@@ -155,7 +155,7 @@ def _plan(dist: Family, method: str, x: Any, extra: Any) -> Plan:
     plan = _plan_call(dist, method, call, x, extra)
     if dist.batch_shape and dist.dtype is F32 and type(x) in arrays.PYTHON_NUMBERS:
         return functools.partial(_by_the_number, plan, method)
-    return (lambda dist: plan(dist._inverted)) if call.bound.extra.inverts else plan
+    return (lambda dist: plan(dist._inverted)) if call.bound.method.missing else plan
 
 
 def _by_the_number(in_float64: Plan, method: str, dist: Family) -> Bound:
@@ -179,7 +179,7 @@ def _plan_call(dist: Family, method: str, call: Resolved, x: Any, extra: Any) ->
     is_clean = (
         type(x) is np.ndarray and x.dtype is dtype if dist.event_shape else type(x) in arrays.PLAIN
     )
-    if shape or bound.takes_out or bound.extra.integer or extra is not None or not is_clean:
+    if shape or bound.takes_out or bound.method.integer or extra is not None or not is_clean:
         return pointwise
     entry, number = as_method(bound.formula, dtype, stored), stored.type
 
@@ -286,7 +286,7 @@ def _plan_gradient(dist: Family, call: Resolved) -> Plan:
     for name, slot in kind.gradients.items():
         value = dist._leaf(name)
         matrices += [(len(shapes), name)] * (name in kind.matrices)
-        shapes.append(value.tangent_shape if name in kind.matrices else np.shape(value))
+        shapes.append(value.adjoint_shape if name in kind.matrices else np.shape(value))
         ranks.append(slot.rank)
     split = [(i, name) for i, name in matrices if kind.matrices[name][0].plain is LOW_RANK]
     # The kernel adds to the arrays, and then returns the value and the numbers.

@@ -13,21 +13,47 @@ METHODS = ("log_weight", "log_density", *OPTIONAL_METHODS)
 MOMENTS = ("mean", "var", "std", "cov", "skewness", "excess_kurtosis", "entropy")
 
 
-class Extra(NamedTuple):
-    """Declares a method at a point that only some built-in families have."""
+OTHER_KERNELS = ("from_normal", "boundary_score")
+"""The optional kernels that take a number first, and that are no method of their own."""
+
+
+class Method(NamedTuple):
+    """What the `method` decorator declares; its docstring explains each field.
+
+    For built-in families `compiled` may also be a typer, as `nbdist._jit.calls` has them. For
+    ``__init__`` it maps the arguments' types, by name, to the types that the members get.
+    """
 
     sized_by: str = ""
-    """The parameter whose last axis a result has, if that is not like a point."""
     integer: bool = False
-    inverts: bool = False
-    """Whether it reads the precision of a dense matrix, for rows with holes."""
+    missing: bool = False
     heavy: bool = False
-    """As a `Formula`'s."""
+    compiled: Any = None
+    batches: bool = False
+    gradient: Any = None
+
+
+def declared(family: Any, name: str) -> Method | None:
+    """Return what `method` declares of a class's method, class method or property."""
+    found = inspect.getattr_static(family, name, None)
+    return getattr(getattr(found, "fget", getattr(found, "__func__", found)), "declared", None)
+
+
+def kernel_methods(family: Any) -> dict[str, Method]:
+    """Return the declared methods that run a kernel, by the kernel's name, inherited ones too."""
+    found = {}
+    for name, value in (item for base in family.__mro__[::-1] for item in vars(base).items()):
+        method = getattr(value, "declared", None) if inspect.isfunction(value) else None
+        if method and method.compiled is None:
+            found[name] = method
+            if value.__kwdefaults__:
+                found[f"marginal_{name}"] = method._replace(missing=True)
+    return found
 
 
 def methods_of(family: Any) -> tuple[str, ...]:
     """Return the names of the kernels that take a point or a stream first, in a family."""
-    return (*METHODS, *family._extras)
+    return (*METHODS, *OTHER_KERNELS, *family._methods)
 
 
 @cached

@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nbdist._core import calls, fitting, plot
+from nbdist._core import calls, plot
 from nbdist._core.binding import bind
 from nbdist._core.declaration import has_kernel
 from nbdist._core.domains import INTEGER, Domain
 from nbdist._core.family import Family
 from nbdist._engine import elementwise, labels
 from nbdist._engine.arrays import F64, Floats, Out, as_bits, floats
-from nbdist._engine.entries import on_point
-from nbdist._engine.formula import Counters
 from nbdist._engine.labelled import labelled
-from nbdist.kernels import normal, random
+from nbdist._jit.loops.formula import Counters
+from nbdist.kernels import random
 from nbdist.kernels.special import gaussian
 
 if TYPE_CHECKING:
@@ -102,16 +101,16 @@ class Distribution(Family):
             rng = random_state
         if isinstance(rng, np.random.RandomState):
             words = rng.randint(2**64, size=2, dtype=np.uint64)
-        elif size is None and out is None and not self.batch_shape and self._kind.is_normal:
-            return self._one_normal(np.random.default_rng(rng).standard_normal())  # type: ignore[arg-type]
+        elif size is None and out is None and not self.batch_shape and self._kind.draws_from_normal:
+            return self._from_normal(np.random.default_rng(rng).standard_normal())  # type: ignore[arg-type]
         else:
             words = np.random.default_rng(rng).integers(2**64, size=2, dtype=np.uint64)  # type: ignore[arg-type]
         return self._draws(Counters(*words.tolist()), size, out)
 
-    def _one_normal(self, z: float) -> Any:
+    def _from_normal(self, z: float) -> Any:
         is_wide = self.dtype is not F64 and self._needs_float64
-        locate = on_point(elementwise.formula_for(normal.located), F64 if is_wide else self.dtype)
-        value = locate((z, self._fields["loc"], self._fields["scale"])) if self.valid else np.nan
+        bound, real = bind(self._kind, "from_normal"), F64 if is_wide else self.dtype
+        value = bound.entry(real)((z, *self._arguments(bound, real))) if self.valid else np.nan
         return self._as_result(value) if is_wide else self.dtype.type(value)
 
     def draw(self, key: int, counter: int, out: Out = None, work: Out = None) -> NDArray[Any]:
@@ -162,9 +161,11 @@ class Distribution(Family):
             column's variance to add to the matrix's diagonal. The multivariate normal takes
             `factors`, the rank of a factor analysis.
         """
+        from nbdist._fit import driver  # it rests on the distributions
+
         shown = "progress" not in cls._members and fixed.pop("progress", False)
-        return fitting.reported(
-            f"{cls.__name__}.fit", shown, lambda: fitting.fit(cls, x, weights, fixed)
+        return driver.reported(
+            f"{cls.__name__}.fit", shown, lambda: driver.fit(cls, x, weights, fixed)
         )
 
     def plot(self, data: ArrayLike | None = None, ax: "Axes | None" = None, **style: Any) -> "Axes":

@@ -13,11 +13,11 @@ from nbdist._engine import arrays, labels
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import Floats
 from nbdist._engine.elementwise import evaluate
-from nbdist._engine.formula import NUMBER, RESULT, VECTOR, Role, Slot, formula_of
 from nbdist._engine.labelled import labelled
 from nbdist._jit import Mask, Real, kernel, like
 from nbdist._jit.decorator import named
-from nbdist.kernels import domains as kernels
+from nbdist._jit.loops.formula import NUMBER, RESULT, VECTOR, Role, Slot, formula_of
+from nbdist.kernels.shared import domains as kernels
 
 
 class ArrayMap(NamedTuple):

@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Self, dataclass_transform
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbdist._core import declaration, mistakes, ordering, packing, precision, wiring
+from nbdist._core import declaration, mistakes, ordering, precision, wiring
 from nbdist._core.binding import Binding, bind
-from nbdist._core.covariance import Covariance
+from nbdist._core.covariance import packing
+from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.domains import REAL, Domain
 from nbdist._core.immutable import Immutable, show
 from nbdist._core.kinds import Kind
@@ -54,17 +55,10 @@ class Family(Immutable, metaclass=FamilyType):
     Gradient: ClassVar[Any]
 
     _members: ClassVar[dict[str, Member[Any, Any]]] = {}
-    _dropped: ClassVar[tuple[str, ...]] = ()
-    """Inherited members that this class replaces by others."""
     _discrete: ClassVar[bool | None] = False
     """None if it is as its first part is."""
-    _extras: ClassVar[dict[str, declaration.Extra]] = {}
-    _uses: ClassVar[dict[str, tuple[str, ...]]] = {}
-    """The methods of its parts that a kernel calls, if not all. Without them it has no method."""
-    _compiled: ClassVar[dict[str, Any]] = {}
-    """The typers of the properties and methods that only this family has in compiled code."""
-    _lazy: ClassVar[tuple[str, ...]] = ()
-    """Shared tables behind a costly normaliser. Compiled code gets NaN, and fills them at need."""
+    _methods: ClassVar[dict[str, declaration.Method]] = {}
+    """The kernels that `method` has added to the usual ones."""
     _on_subclass: ClassVar[list[Callable[[type], None]]] = []
 
     batch_shape: tuple[int, ...]
@@ -95,15 +89,18 @@ class Family(Immutable, metaclass=FamilyType):
     _fault: int = 0
     """Which of the kind's `faults` compiled code found."""
     _may_lack_density: bool = False
-    _origin: str = ""
+    _built_by: str = ""
     """The class method that built it, if gradients are to be in that method's parameters."""
 
     def __init_subclass__(cls) -> None:
         own = {name: value for name, value in vars(cls).items() if isinstance(value, Member)}
         bases = [vars(base).get("_members", {}) for base in cls.__mro__[:0:-1]]
         cls._members = {name: member for each in (*bases, own) for name, member in each.items()}
-        for name in cls._members.keys() & vars(cls).get("_dropped", ()):
-            del cls._members[name]
+        # A class with kernels of its own may replace a parameter by a property.
+        for name, value in vars(cls).items() if "kernels" in vars(cls) else ():
+            if isinstance(value, property):
+                cls._members.pop(name, None)
+        cls._methods = declaration.kernel_methods(cls)
         mistakes.check(cls, own)
         wiring.supply_constructor(cls, own)
         fields = [name for name, member in cls._members.items() if member.has_gradient]
@@ -218,7 +215,7 @@ class Family(Immutable, metaclass=FamilyType):
     def _with(self, values: dict[str, Any], known: Labels) -> Self:
         """Return a distribution like this one, with values that are already checked."""
         other = object.__new__(type(self))
-        vars(other).update(valid=self.valid, _fault=self._fault, _origin=self._origin)
+        vars(other).update(valid=self.valid, _fault=self._fault, _built_by=self._built_by)
         vars(other).update(_labels=known, _moves=self._moves if known else ())
         other._hold(values)
         return other
@@ -345,7 +342,7 @@ class Family(Immutable, metaclass=FamilyType):
         """A twin whose dense matrices hold their precisions, for rows with holes."""
         other, forms = self._with(self._values, self._labels), self._kind.matrices
         vars(other)["_fields"] = self._fields | {
-            name: packing.for_holes(self._field(name), form) for name, (form, _) in forms.items()
+            name: packing.for_missing(self._field(name), form) for name, (form, _) in forms.items()
         }
         return other
 

@@ -9,17 +9,16 @@ import inspect
 from collections.abc import Iterable
 from typing import Any
 
+from nbdist._core.covariance.packing import CAUSES
+from nbdist._core.covariance.structures import Form
 from nbdist._core.declaration import OPTIONAL_METHODS, arguments, has_kernel, methods_of, requests
 from nbdist._core.domains import REAL
 from nbdist._core.members import MatrixParameter, Parameter, Part, Table
-from nbdist._core.packing import CAUSES
-from nbdist._core.structures import Form
-from nbdist._engine.formula import NUMBER, Role, Slot
 from nbdist._jit import kernel
 from nbdist._jit.calls import cached
+from nbdist._jit.loops.formula import NUMBER, Role, Slot
 from nbdist._jit.sources import are_ours, digest, sources_of, version
 from nbdist._jit.text import Source
-from nbdist.kernels import normal
 
 UNKNOWN, OUT_OF_RANGE = 1, 2
 """The numbers of the faults that every kind has."""
@@ -43,7 +42,7 @@ class Kind:
         self.rank: int = len(self.event_axes)
         optional = [
             name
-            for name in (*OPTIONAL_METHODS, *family._extras)
+            for name in (*OPTIONAL_METHODS, *family._methods)
             if has_kernel(family, name) and not self._lacking(name)
         ]
         self.methods = ("logpdf", "pdf", "loglik", "log_weight", *optional)
@@ -54,7 +53,7 @@ class Kind:
 
     def _lacking(self, name: str) -> list[str]:
         """Return what a kernel needs of the parts, and does not find there."""
-        uses = self.family._uses.get(name, ())
+        uses = getattr(self.family.kernels, name).uses
         return [k for part in self.parts.values() for k in uses if k not in part.methods]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -75,8 +74,8 @@ class Kind:
         """Return the axes of what a kernel writes to ``out``: a table's, or else a point's."""
         if "out" not in arguments(self.kernel(name)):
             return ()
-        if (extra := self.family._extras.get(name)) and extra.sized_by:
-            return tuple(self.members[extra.sized_by].axes)
+        if (method := self.family._methods.get(name)) and method.sized_by:
+            return tuple(self.members[method.sized_by].axes)
         table = inspect.getattr_static(self.family, name, None)
         return (
             table.axes
@@ -157,9 +156,15 @@ class Kind:
         return kernel(allocates=True)(source.kernel("nest", list(self.gradients), False))
 
     @functools.cached_property
-    def is_normal(self) -> bool:
-        """Whether it draws as `Normal` does. A `Generator`'s ziggurat is quicker for one draw."""
-        return self.kernel("draw") is normal.draw and self.support is REAL
+    def draws_from_normal(self) -> bool:
+        """Whether one draw can be made from a `Generator`'s normal variate, which is quicker."""
+        return has_kernel(self.family, "from_normal") and self.support is REAL
+
+    @functools.cached_property
+    def lazy(self) -> tuple[str, ...]:
+        """The tables that compiled code fills only when it needs them."""
+        found = inspect.getmembers_static(self.family)
+        return tuple(name for name, value in found if isinstance(value, Table) and value.lazy)
 
     @functools.cached_property
     def ends(self) -> tuple[str, ...]:
@@ -178,7 +183,7 @@ class Kind:
                     visit(requests(family, name))
                     order[name] = None
 
-        visit((*["log_normalizer"] * (not family._lazy), *self.ends))
+        visit((*["log_normalizer"] * (not self.lazy), *self.ends))
         visit(k for k, v in inspect.getmembers_static(family) if isinstance(v, Table))
         visit(name for each in family.constraints for name in arguments(each.accepts))
         for method in (name for name in methods_of(family) if has_kernel(family, name)):

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from nbdist._core import ordering
-from nbdist._core.covariance import Covariance
+from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.kinds import kind_of
 from nbdist._core.members import Description, MatrixParameter, Parameter, Part
 from nbdist._core.ordering import Move

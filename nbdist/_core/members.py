@@ -9,16 +9,17 @@ from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbdist._core import ordering, packing
-from nbdist._core.covariance import Covariance
+from nbdist._core import ordering
+from nbdist._core.covariance import packing
+from nbdist._core.covariance.covariance import Covariance
+from nbdist._core.covariance.structures import LOW_RANK, Form
 from nbdist._core.domains import REAL, Domain
 from nbdist._core.immutable import index_batch
-from nbdist._core.structures import LOW_RANK, Form
 from nbdist._engine import arrays, labels
 from nbdist._engine.arrays import F64, Floats
-from nbdist._engine.formula import FACTOR, LENGTH, Role, Slot
 from nbdist._engine.labelled import labelled
 from nbdist._jit.compiler import jitted
+from nbdist._jit.loops.formula import FACTOR, LENGTH, Role, Slot
 
 REQUIRED: Any = inspect.Parameter.empty
 Given = TypeVar("Given")
@@ -349,10 +350,15 @@ class Table:
         For each axis, the letter of a parameter's axis, a length, or a tuple of them to add up.
     shared : bool
         Whether kernels get it as plain contiguous numbers, never in SIMD lanes.
+    lazy : bool
+        For a shared table behind a costly normaliser. Its kernel only writes NaN, and the kernels
+        that need the values fill them in.
     """
 
-    def __init__(self, *axes: str | int | tuple[str | int, ...], shared: bool = False) -> None:
-        self.shared = shared
+    def __init__(
+        self, *axes: str | int | tuple[str | int, ...], shared: bool = False, lazy: bool = False
+    ) -> None:
+        self.shared, self.lazy = shared, lazy
         self.axes = tuple(a for each in axes for a in (each if isinstance(each, str) else [each]))
 
     def __set_name__(self, owner: type, name: str) -> None:

@@ -9,6 +9,7 @@ from nbdist._core.declaration import (
     CDF_GROUP,
     METHODS,
     MOMENTS,
+    OTHER_KERNELS,
     arguments,
     asked_by,
     has_kernel,
@@ -89,14 +90,14 @@ def _check_shapes(family: Any) -> None:
 def _check_kernels(family: Any) -> None:
     members, names = family._members, [k for k in dir(family.kernels) if not k.startswith("_")]
     reached: set[str] = set()
-    methods = methods_of(family)
+    methods, at_a_point = methods_of(family), (*_AT_A_POINT, *family._methods)
 
     def visit(name: str, path: tuple[str, ...]) -> None:
         if name in members:
             return
         if name in path:
             _fail(family, f"these kernels need each other: {', '.join(path[path.index(name) :])}")
-        if name in methods and path and not (name in _OF_A_POINT and path[-1] in _AT_A_POINT):
+        if name in methods and path and not (name in _OF_A_POINT and path[-1] in at_a_point):
             _fail(family, f"{path[-1]} cannot ask for {name}, which is no number at its own point")
         if not has_kernel(family, name):
             if callable(getattr(family.kernels, name, None)):
@@ -126,10 +127,13 @@ def _check_kernels(family: Any) -> None:
         if name not in names and name not in members:
             instead = "".join(f", in place of {k}" for k in names if _MEANT.get(k) == name)
             _fail(family, f"its kernels must include {name}{instead}")
+    for name in family._methods.keys() & vars(family).keys():
+        if name not in names:
+            _fail(family, f"the method {name} needs a kernel of that name.{_hint(name, names)}")
     for name in (*methods, *MOMENTS, "log_normalizer"):
         if callable(getattr(family.kernels, name, None)):
             visit(name, ())
-            if name not in family._extras and not hasattr(
+            if name not in (*family._methods, *OTHER_KERNELS) and not hasattr(
                 family, member := _MEMBER_OF.get(name, name)
             ):
                 _fail(family, f"its base class has no {member}, so that kernel would go unused")

@@ -6,9 +6,9 @@ from typing import Any
 
 from nbdist._core.declaration import arguments, has_kernel
 from nbdist._core.kinds import Kind
-from nbdist._engine.formula import NUMBER
 from nbdist._jit import Struct, any_lane, kernel, like, zero
 from nbdist._jit.decorator import is_kernel
+from nbdist._jit.loops.formula import NUMBER
 from nbdist._jit.text import Source, briefly_named
 from nbdist.kernels import random
 from nbdist.kernels.special.elementary import exp, weighted
@@ -54,16 +54,17 @@ def _add_score(kind: Kind, bound: Any, simd: bool) -> Any:
     return source.kernel("add_score", ["self", "k", "x", "share", "sums"], simd)
 
 
-def _add_edge_score(kind: Kind, simd: bool) -> Any:
+def _add_boundary_score(kind: Kind, simd: bool) -> Any:
     """Return the method for points that member k rules out, but only just.
 
-    A rate of 0 gives a count of 1 no share, yet its probability has a slope. A family's
-    `_slope_at_zero` returns those, and ``exp(factor)`` is the proportion over the whole density.
+    A rate of 0 cannot give a count of 1, yet that probability has a derivative in the rate. The
+    family's `boundary_score` kernel returns it. ``exp(factor)`` is the component's proportion over
+    the mixture's density.
     """
     source = Source()
     source.lines.append("pass")
-    if has_kernel(kind.family, "_slope_at_zero"):
-        edge = kind.kernel("_slope_at_zero")
+    if has_kernel(kind.family, "boundary_score"):
+        edge = kind.kernel("boundary_score")
         args = [source.call(like, "x", f"self[k].{name}") for name in arguments(edge)[1:]]
         weight = source.call(weighted, "sums[0]", source.call(exp, "factor"))
         source.lines += [
@@ -75,7 +76,7 @@ def _add_edge_score(kind: Kind, simd: bool) -> Any:
                 for place in range(len(kind.gradients))
             ],
         ]
-    return source.kernel("add_edge_score", ["self", "k", "x", "own", "factor", "sums"], simd)
+    return source.kernel("add_boundary_score", ["self", "k", "x", "own", "factor", "sums"], simd)
 
 
 @functools.cache
@@ -98,7 +99,7 @@ def part_class(kind: Kind, bindings: tuple[tuple[str, Any], ...], stacked: bool)
         members["__getitem__"] = source.kernel("pick", ["self", "k"], simd)
         if score := dict(bindings).get("score"):
             members["add_score"] = _add_score(kind, score, simd)
-            members["add_edge_score"] = _add_edge_score(kind, simd)
+            members["add_boundary_score"] = _add_boundary_score(kind, simd)
     for method, bound in () if stacked else bindings:
         if method == "score":
             continue

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import dask
 
-from nbdist._core.fitting import progress
 from nbdist._dask import blocks
+from nbdist._fit import progress
 
 
 def _call(held: list[Any], *args: Any) -> Any:

@@ -6,7 +6,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from nbdist._core.structures import LowRankGradient
+from nbdist._core.covariance.structures import LowRankGradient
 from nbdist._dask import blocks
 
 

@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numba
 import numpy as np
 
 from nbdist._engine.arrays import F32, F64, clean
-from nbdist._engine.formula import Counters, Formula, Role, Slot
 from nbdist._engine.plan import SCALAR_COST, Plan, plan_for
+from nbdist._jit.loops import threads
+from nbdist._jit.loops.formula import Counters, Formula, Role, Slot
 
 SLAB = 2**21
 """Numbers in a slab, for a SIMD kernel."""
@@ -44,7 +44,7 @@ def apply(
     cost = size * (1 if formula.function.simd else SCALAR_COST)
     limit = max(SLAB // cost, _FEWEST if formula.function.simd and size <= SLAB // 32 else 1)
     if formula.heavy:
-        limit = max(_HEAVY // operands[0].shape[-1] ** 3, 2 * numba.config.NUMBA_NUM_THREADS)
+        limit = max(_HEAVY // operands[0].shape[-1] ** 3, 2 * threads.MOST)
     for slab, slab_shape in _slabs(formula.slots, operands, shape, limit):
         ready, untouched, narrow = list(slab), slab is operands, []
         for i, slot in enumerate(formula.slots):

@@ -1,20 +1,15 @@
 """Give a kernel of numbers a public face, which takes arrays in Python."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.core import errors, types
 
 from nbdist._engine import arrays, labels
 from nbdist._engine.apply import apply
 from nbdist._engine.backends import backend
-from nbdist._engine.entries import on_point
-from nbdist._engine.formula import NUMBER, RESULT, Formula
-from nbdist._jit.calls import Call, F, expose
-from nbdist._jit.compiler import call
-from nbdist._jit.numbers import common, weak
+from nbdist._jit.loops.entries import on_point
+from nbdist._jit.loops.formula import NUMBER, RESULT, Formula
 
 
 @functools.cache
@@ -49,47 +44,3 @@ def working(dtype: np.dtype[Any], values: dict[str, Any]) -> np.dtype[Any]:
     """Return the precision that gives a result of `dtype` without rounding a Python number."""
     rounds = dtype is arrays.F32 and any(map(arrays.is_rounded, values.values()))
     return arrays.F64 if rounds else dtype
-
-
-def compiles_to(function: Any) -> Callable[[F], F]:
-    """Let compiled code call the decorated function on numbers, as the kernel `function`."""
-    arity = function.__code__.co_argcount
-
-    def typer(context: Any, *args: types.Type) -> Call | None:
-        given = args[:arity]
-        real = number_type(*given)
-        if real is None or not all(isinstance(ty, types.Omitted) for ty in args[arity:]):
-            raise errors.TypingError(
-                f"in compiled code, {function.__name__} takes numbers: loop over an array"
-            )
-        inner = call(function, context, *[real] * arity)
-
-        def emit(context: Any, builder: Any, *values: Any) -> Any:
-            cast = [context.cast(builder, *pair, real) for pair in zip(values, given, strict=False)]
-            return inner.emit(context, builder, *cast)
-
-        return Call(inner.returns, emit)
-
-    def decorate(public: F) -> F:
-        expose(public, typer)
-        return public
-
-    return decorate
-
-
-def narrowed(ty: types.Type) -> types.Type:
-    """Return the type of a small literal integer as a narrow one, and any other as it is."""
-    is_small = isinstance(ty, types.IntegerLiteral) and abs(ty.literal_value) < 2**15
-    return types.int16 if is_small else ty
-
-
-def precision_of_count(ty: types.Type) -> types.Type:
-    """Return float64 for an integer type that float32 cannot hold, and any other as it is."""
-    ty = narrowed(ty)
-    return types.float64 if isinstance(ty, types.Integer) and ty.bitwidth > 16 else ty
-
-
-def number_type(*tys: types.Type) -> types.Type | None:
-    """Return the float type for numbers given in compiled code: the widest, else float64."""
-    real = common(weak, *tys)
-    return types.float64 if real == weak else real

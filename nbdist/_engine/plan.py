@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from nbdist._engine import threads
-from nbdist._engine.entries import over_grid
-from nbdist._engine.formula import Formula, Role, Slot
 from nbdist._jit import kernel
+from nbdist._jit.loops import threads
+from nbdist._jit.loops.entries import over_grid
+from nbdist._jit.loops.formula import Formula, Role, Slot
 
 SCALAR_COST = 16
 """How much slower a number is taken to be without SIMD."""

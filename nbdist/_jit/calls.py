@@ -13,6 +13,11 @@ from nbdist._jit.stamp import stamp
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+TypingError = errors.TypingError
+"""What a typer raises to refuse a call."""
+Omitted = types.Omitted
+"""The type of an argument that was left at its default, which is its `value`."""
+
 
 def cached(function: F) -> F:
     """`functools.cache`, with the signature kept: mypy does not know that a class is hashable."""

@@ -49,6 +49,7 @@ def kernel(
     unroll: bool = ...,
     short: bool = ...,
     apart: bool = ...,
+    uses: tuple[str, ...] = ...,
 ) -> Callable[[F], F]: ...
 def kernel(
     function: Any = None,
@@ -61,6 +62,7 @@ def kernel(
     unroll: bool = False,
     short: bool = False,
     apart: bool = False,
+    uses: tuple[str, ...] = (),
 ) -> Any:
     """Make a plain function callable from CPU and CUDA code.
 
@@ -89,6 +91,9 @@ def kernel(
     apart : bool
         Do not `inline` it, and on a GPU forbid the linker to, since its callers' registers would
         overflow.
+    uses : tuple of str
+        The methods that it calls on a family's parts, if not all. The family has this kernel's
+        method only if its parts have those.
     """
 
     def decorate(function: Any) -> Any:
@@ -98,7 +103,7 @@ def kernel(
             function.file = None if is_ours else file_state(function.__code__.co_filename)
         function.simd, function.inline, function.work = simd, inline and not apart, work
         function.allocates, function.unroll, function.short = allocates, unroll, short
-        function.apart = apart
+        function.apart, function.uses = apart, uses
         return function
 
     return decorate if function is None else decorate(function)

@@ -18,7 +18,7 @@ from nbdist._jit.calls import Call, primitive
 from nbdist._jit.compiler import call
 from nbdist._jit.decorator import named
 from nbdist._jit.primitives import borrow
-from nbdist.kernels.linalg.packed import restate
+from nbdist.kernels.covariance.packed import restate
 from nbdist.kernels.random import Stream
 
 

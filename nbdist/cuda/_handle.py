@@ -9,11 +9,11 @@ from numba.core import errors, types
 from numba.core.datamodel import register_default
 from numba.core.imputils import lower_builtin, lower_cast
 
-from nbdist._core.compiled.attributes import type_index, type_len
-from nbdist._core.compiled.types import CovarianceType, DistributionType, type_of
-from nbdist._core.covariance import Covariance
+from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.family import Family
 from nbdist._engine.arrays import unsimulated
+from nbdist._jit.classes.attributes import type_index, type_len
+from nbdist._jit.classes.types import CovarianceType, DistributionType, type_of
 from nbdist._jit.structs import TupleModel
 from nbdist.cuda._runtime import SIMULATED, cuda, require_gpu, upload
 

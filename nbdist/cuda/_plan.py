@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbdist._engine.formula import Formula, Role, Slot
 from nbdist._engine.plan import batch_steps, join_axes
+from nbdist._jit.loops.formula import Formula, Role, Slot
 from nbdist.cuda import _access, _kernels
 from nbdist.cuda._access import Strided
 from nbdist.cuda._kernels import THREADS, Job, Tile, Variant

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbdist._core import calls, packing
+from nbdist._core import calls
 from nbdist._core.binding import Binding, bind
+from nbdist._core.covariance import packing
 from nbdist._engine import arrays
 from nbdist._engine.arrays import F64, is_on_device
 from nbdist._engine.elementwise import formula_for, working
-from nbdist._engine.formula import Counters
 from nbdist._jit import Real, kernel
+from nbdist._jit.loops.formula import Counters
 from nbdist.cuda import _plan, _wide
 from nbdist.cuda._owners import Memory, Owner, describe, owners_of
 from nbdist.cuda._plan import Constant, Layout, Program

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbdist._core.covariance.structures import MATRIX, Form
 from nbdist._core.kinds import Kind, kind_of
-from nbdist._core.structures import MATRIX, Form
 from nbdist._jit import Array, Real, fma, kernel, like, select, sqrt, view, zero
 from nbdist._jit.decorator import named
 from nbdist._jit.scratch import on_stack
 from nbdist._jit.sources import are_ours
 from nbdist.cuda._access import address, moved
 from nbdist.cuda._kernels import barrier, block_memory, thread
-from nbdist.kernels.linalg import dense
-from nbdist.kernels.linalg.covariance import settle_nan
+from nbdist.kernels.covariance import dense
+from nbdist.kernels.covariance.protocol import limit_where_nan
 from nbdist.kernels.special.elementary import INF
 
 WIDEST_ALONE = 40
@@ -177,7 +177,7 @@ def _form(real: np.dtype[Any], geometry: Geometry) -> Form:
         q = plain(self, x, loc, zero(self.whitener), loc)[0]
         if not self.triangular:
             q = self.on_support(q, x, loc, sqrt(q), rounding)
-        return settle_nan(q, x, INF)
+        return limit_where_nan(q, x, INF)
 
     def shifted_sums(self: Any, x: Array, loc: Array, step: Real, v: Array) -> tuple[Real, Real]:
         return slanted(self, x, loc, step, v)

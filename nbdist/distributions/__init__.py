@@ -1,1 +1,1 @@
-"""A short class a family: its parameters, docstring and moments."""
+"""The public classes, a file each. A module whose name starts with _ holds what several share."""

@@ -129,7 +129,7 @@ def _score_in_p(k: Real, law: Law) -> tuple[Real, Real]:
 
 
 @kernel(simd=True)
-def _slope_at_zero(k: Real, n: Real, p: Real) -> tuple[Real]:
+def boundary_score(k: Real, n: Real, p: Real) -> tuple[Real]:
     return (n * (counts.first_slope(k, p) - counts.first_slope(n - k, 1.0 - p)),)
 
 
@@ -164,5 +164,5 @@ def _kernels(parameter: str, law_of: Any, score: Any, **more: Any) -> type:
     return type("kernels", (), found | more)
 
 
-BY_P = _kernels("p", _by_p, _score_in_p, _slope_at_zero=_slope_at_zero)
+BY_P = _kernels("p", _by_p, _score_in_p, boundary_score=boundary_score)
 BY_LOGITS = _kernels("logits", _by_logit, _score_in_logit)

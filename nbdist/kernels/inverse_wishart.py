@@ -4,8 +4,8 @@ from nbdist._jit import Array, Real, fma, kernel, like, sqrt, view, zero
 from nbdist._jit.deferred import ran
 from nbdist._jit.scratch import acquire, release
 from nbdist.kernels import multivariate_t, random
+from nbdist.kernels.covariance.protocol import Factored
 from nbdist.kernels.linalg import definite, large
-from nbdist.kernels.linalg.covariance import Factored
 from nbdist.kernels.linalg.sizes import suits_blas
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import wisharts

@@ -13,10 +13,10 @@ from nbdist._jit import (
     view,
     zero,
 )
-from nbdist.kernels.linalg import kronecker
-from nbdist.kernels.linalg.covariance import BareFactor, Side
-from nbdist.kernels.linalg.holes import SHRINK
-from nbdist.kernels.linalg.tangent import Tangent
+from nbdist.kernels.covariance import kronecker
+from nbdist.kernels.covariance.adjoint import Adjoint
+from nbdist.kernels.covariance.missing.observed import SHRINK
+from nbdist.kernels.covariance.protocol import BareFactor, Side
 from nbdist.kernels.random import Stream
 from nbdist.kernels.special.elementary import INF, isnan, within_reach
 
@@ -85,14 +85,14 @@ def score(
     colcov: Side,
     log_normalizer: Real,
     d_mean: Array,
-    d_rowcov: Tangent,
-    d_colcov: Tangent,
+    d_rowcov: Adjoint,
+    d_colcov: Adjoint,
     work: Array,
 ) -> Real:
     value = log_weight(x, mean, rowcov, colcov, work)
     (n, p), W = x.shape, view(work, 0, x.shape)
-    kronecker.add_tangent(rowcov, 1.0, W, p, d_rowcov)
-    kronecker.add_tangent(colcov, 1.0, W.T, n, d_colcov)
+    kronecker.add_adjoint(rowcov, 1.0, W, p, d_rowcov)
+    kronecker.add_adjoint(colcov, 1.0, W.T, n, d_colcov)
     kronecker.unwhiten_gradient(rowcov, colcov, W)
     for i in range(n):
         for j in range(p):

@@ -22,9 +22,10 @@ from nbdist._jit import (
     zero,
 )
 from nbdist.kernels import random
-from nbdist.kernels.linalg import cholesky, graded, kronecker, stacked
-from nbdist.kernels.linalg.covariance import BareFactor, Side
-from nbdist.kernels.linalg.tangent import Tangent
+from nbdist.kernels.covariance import kronecker
+from nbdist.kernels.covariance.adjoint import Adjoint
+from nbdist.kernels.covariance.protocol import BareFactor, Side
+from nbdist.kernels.linalg import cholesky, graded, stacked
 from nbdist.kernels.multivariate_t import log_mixing, log_spread, log_spread_slope, mixing
 from nbdist.kernels.random import Stream
 from nbdist.kernels.special.elementary import INF, NAN, bounded, exp, log, maximum, minimum
@@ -177,8 +178,8 @@ def score(
     log_normalizer: Real,
     normalizer_slope: Real,
     d_loc: Array,
-    d_rowscale: Tangent,
-    d_colscale: Tangent,
+    d_rowscale: Adjoint,
+    d_colscale: Adjoint,
     work: Array,
 ) -> tuple[Real, Real]:
     left, right = _sides(x, rowscale.untyped(), colscale.untyped())
@@ -191,13 +192,13 @@ def score(
         for j in range(m):
             d_loc[_sides(x, i, j)] += G[i, j]
 
-    # The sides' tangents are power W (I + W'W)^-1 W' - m I and power (I - (I + W'W)^-1) - n I.
+    # The sides' adjoints are power W (I + W'W)^-1 W' - m I and power (I - (I + W'W)^-1) - n I.
     s, (N, _, shares) = stacked.carve(work, n, m), _scratch(work, n, m)
-    kronecker.add_tangent(left, power, s.V, m, d_left)
+    kronecker.add_adjoint(left, power, s.V, m, d_left)
     stacked.complement(s, shares, N)
     if any_lane(far):
         graded.rotate_back(far, n, N, work)
     for i in range(m):
         for j in range(right.columns(i)[0], i + 1):
-            right.add_to_tangent(d_right, i, j, fma(power, N[i, j], like(N, -n if i == j else 0)))
+            right.add_to_adjoint(d_right, i, j, fma(power, N[i, j], like(N, -n if i == j else 0)))
     return -0.5 * power * logdet - log_normalizer, -0.5 * logdet - normalizer_slope

@@ -7,9 +7,9 @@ never formed. With a singular scale only `draw` works, and the densities are NaN
 """
 
 from nbdist._jit import Array, Real, any_lane, by_precision, fma, kernel, like, select, view, zero
+from nbdist.kernels.covariance.adjoint import Adjoint
+from nbdist.kernels.covariance.protocol import Factored, limit_where_nan
 from nbdist.kernels.linalg import cholesky
-from nbdist.kernels.linalg.covariance import Factored, settle_nan
-from nbdist.kernels.linalg.tangent import Tangent
 from nbdist.kernels.linalg.vectors import dot, inner, shift
 from nbdist.kernels.multivariate_normal import factor_distance
 from nbdist.kernels.random import Stream
@@ -99,7 +99,7 @@ def log_weight(
     t = fma(tau, shrink, inner(slope, x, loc))
     square, along = scale.shifted_sums(x, loc, -maximum(t, 0.0), direction)
     value = _log_weight(t, square, along, tau, shrink)
-    return settle_nan(value, x, _limit(scale))
+    return limit_where_nan(value, x, _limit(scale))
 
 
 @kernel(simd=True)
@@ -122,7 +122,7 @@ def logpdf(x: Array, alpha: Array, loc: Array, L: Array, tau: Real, work: Array)
     factor_distance(x, loc, L, y)
     t = tau / s + dot(w, y)
     shift(y, -maximum(t, 0.0), w)
-    value = settle_nan(_log_weight(t, dot(y, y), dot(w, y), tau, 1.0 / s), x, -INF)
+    value = limit_where_nan(_log_weight(t, dot(y, y), dot(w, y), tau, 1.0 / s), x, -INF)
     constant = 0.5 * fma(like(y, len(x)), LOG_2PI, cholesky.logdet(L))
     return value - (constant + log(s) + log_scaled_ndtr(tau))
 
@@ -173,21 +173,21 @@ def grad_logpdf(
 
 
 @kernel(simd=True)
-def _add_tangent(
-    scale: Factored, noise: Array, w: Array, lost: Real, shrink: Real, tangent: Tangent
+def _add_adjoint(
+    scale: Factored, noise: Array, w: Array, lost: Real, shrink: Real, adjoint: Adjoint
 ) -> None:
     """Add the noise's second moment less I; its covariance is ``(1 - lost) w w.T``."""
     # 1 - w[i]**2 cancels, so it is summed from shrink**2 and the other squares.
     before, after = shrink * shrink, zero(w)
-    scale.add_below(tangent, 1.0, noise, noise)
-    scale.add_below(tangent, 1.0 - lost, w, w)
+    scale.add_below(adjoint, 1.0, noise, noise)
+    scale.add_below(adjoint, 1.0 - lost, w, w)
     for i in range(scale.d):
         shortfall = fma(lost * w[i], w[i], before)
-        scale.add_to_tangent(tangent, i, i, fma(noise[i], noise[i], -shortfall))
+        scale.add_to_adjoint(adjoint, i, i, fma(noise[i], noise[i], -shortfall))
         before = fma(w[i], w[i], before)
     for i in range(scale.d - 1, 0, -1):
         after = fma(w[i], w[i], after)
-        scale.add_to_tangent(tangent, i - 1, i - 1, -after)
+        scale.add_to_adjoint(adjoint, i - 1, i - 1, -after)
 
 
 @kernel(simd=True, work=2)
@@ -204,7 +204,7 @@ def score(
     log_normalizer: Real,
     d_alpha: Array,
     d_loc: Array,
-    d_scale: Tangent,
+    d_scale: Adjoint,
     work: Array,
 ) -> tuple[Real, Real]:
     # Each gradient is that of the joint density of x and U, averaged over U given x.
@@ -212,11 +212,11 @@ def score(
     scale.whiten(x, loc, noise)
     reach, value, hazard, mean = _mean_noise(noise, tau, shrink, direction)
     lost = hazard * mean
-    _add_tangent(scale, noise, direction, lost, shrink, d_scale)
+    _add_adjoint(scale, noise, direction, lost, shrink, d_scale)
     scale.unwhiten(noise, pull)
     for i in range(scale.d):
         d_loc[i] += pull[i]
         d_alpha[i] += shrink * fma(mean, pull[i], (lost - 1.0) * slope[i])
     change = latent_change(reach, tau, shrink, growth)[1]
-    value = settle_nan(value, x, _limit(scale))
+    value = limit_where_nan(value, x, _limit(scale))
     return value - log_normalizer, shrink * fma(-growth, latent_mean, change)

@@ -25,7 +25,7 @@ from nbdist._jit import (
 from nbdist._jit.decorator import wrapping
 from nbdist._jit.scratch import acquire, on_stack, release
 from nbdist.kernels import random
-from nbdist.kernels.linalg.covariance import has_nan
+from nbdist.kernels.covariance.protocol import has_nan
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared.ranks import by_rank
 from nbdist.kernels.special.elementary import (
@@ -72,7 +72,7 @@ def log_normalizer(proportions: Array) -> Real:
     return zero(proportions)
 
 
-@kernel
+@kernel(uses=("draw",))
 def draw(stream: Stream, cumulative: Array, components: Any, out: Any) -> Any:
     u, low, high = random.uniform(stream, 0) * cumulative[-1], -1, len(cumulative) - 1
     while high - low > 1:
@@ -124,22 +124,22 @@ def normalize(terms: Array) -> Real:
     return top + log(total)
 
 
-@kernel(simd=True)
+@kernel(simd=True, uses=("logpdf",))
 def _logpdf(part: Any, x: Any) -> Real:
     return part.logpdf(x)
 
 
-@kernel(simd=True)
+@kernel(simd=True, uses=("marginal_logpdf",))
 def _marginal_logpdf(part: Any, x: Any) -> Real:
     return part.marginal_logpdf(x)
 
 
-@kernel(simd=True)
+@kernel(simd=True, uses=("logcdf",))
 def _logcdf(part: Any, x: Any) -> Real:
     return part.logcdf(x)
 
 
-@kernel(simd=True)
+@kernel(simd=True, uses=("logsf",))
 def _logsf(part: Any, x: Any) -> Real:
     return part.logsf(x)
 
@@ -158,7 +158,7 @@ def _term(measure: Any) -> Any:
 def _log_sum(measure: Any) -> Any:
     term = _term(measure)
 
-    @wrapping(term)
+    @wrapping(term, uses=measure.uses)
     def log_sum(x: Any, log_proportions: Array, components: Any) -> Real:
         total = _nothing(zero(x, log_proportions))
         for k in range(len(log_proportions)):
@@ -171,13 +171,13 @@ def _log_sum(measure: Any) -> Any:
 def _posterior(measure: Any) -> tuple[Any, Any]:
     term = _term(measure)
 
-    @wrapping(term)
+    @wrapping(term, uses=measure.uses)
     def responsibilities(x: Any, log_proportions: Array, components: Any, out: Array) -> None:
         for k in range(len(out)):
             out[k] = term(k, x, log_proportions, components)
         normalize(out)
 
-    @wrapping(term)
+    @wrapping(term, uses=measure.uses)
     def predict(x: Any, log_proportions: Array, components: Any) -> Real:
         top = zero(x, log_proportions) - INF
         best = zero(top) - 1.0
@@ -194,7 +194,7 @@ responsibilities, predict = _posterior(_logpdf)
 marginal_responsibilities, marginal_predict = _posterior(_marginal_logpdf)
 
 
-@kernel(simd=True)
+@kernel(simd=True, uses=("marginal_logpdf",))
 def marginal_logpdf(x: Array, log_proportions: Array, components: Any) -> Real:
     blank = isnan(x[0])
     for j in range(len(x)):
@@ -261,12 +261,12 @@ def _gradient(x: Array, log_proportions: Array, components: Any, out: Array, wor
 _any_gradient = by_rank(_slope, _gradient)
 
 
-@kernel(simd=True, work=1)
+@kernel(simd=True, work=1, uses=("grad_logpdf", "logpdf"))
 def grad_logpdf(x: Any, log_proportions: Array, components: Any, out: Any, work: Array) -> Any:
     return _any_gradient(x, log_proportions, components, out, work)
 
 
-@kernel(simd=True, inline=False)
+@kernel(simd=True, inline=False, uses=("impute", "marginal_logpdf"))
 def impute(x: Array, log_proportions: Array, components: Any, out: Array) -> None:
     if any_lane(has_nan(x)):
         own = acquire(len(x), zero(out))
@@ -276,7 +276,7 @@ def impute(x: Array, log_proportions: Array, components: Any, out: Array) -> Non
         out[j] = select(isnan(x[j]), out[j], x[j])
 
 
-@kernel(simd=True, inline=False)
+@kernel(simd=True, inline=False, uses=("score", "logpdf"))
 def score(
     x: Any,
     proportions: Array,
@@ -301,7 +301,7 @@ def score(
         d_proportions[k] += ratio
         if any_lane(shares[k] > 0.0):
             components.add_score(k, x, shares[k], d_components)
-        components.add_edge_score(k, x, own[k], log_proportions[k] - value, d_components)
+        components.add_boundary_score(k, x, own[k], log_proportions[k] - value, d_components)
     release(room)
     return value
 
@@ -309,18 +309,18 @@ def score(
 # The cdf group
 
 
-@kernel(simd=True)
+@kernel(simd=True, uses=("cdf",))
 def _cdf(part: Any, x: Real) -> Real:
     return part.cdf(x)
 
 
-@kernel(simd=True)
+@kernel(simd=True, uses=("sf",))
 def _sf(part: Any, x: Real) -> Real:
     return part.sf(x)
 
 
 def _probability(measure: Any) -> Any:
-    @wrapping(measure)
+    @wrapping(measure, uses=measure.uses)
     def probability(x: Real, proportions: Array, cumulative: Array, components: Any) -> Real:
         """Average the components' values; near 1, their complements, which round less."""
         total = rest = zero(x)
@@ -339,7 +339,7 @@ cdf, sf = _probability(_cdf), _probability(_sf)
 def _log_tail(own: Any, other: Any, measure: Any) -> Any:
     log_sum = _log_sum(measure)
 
-    @wrapping(own, other, log_sum)
+    @wrapping(own, other, log_sum, uses=(*measure.uses, "cdf", "sf"))
     def log_tail(
         x: Real, proportions: Array, log_proportions: Array, cumulative: Array, components: Any
     ) -> Real:
@@ -478,18 +478,18 @@ def _count(
     return k
 
 
-@kernel(simd=True)
+@kernel(simd=True, uses=("ppf",))
 def _ppf(part: Any, p: Real) -> Real:
     return part.ppf(p)
 
 
-@kernel(simd=True)
+@kernel(simd=True, uses=("isf",))
 def _isf(part: Any, p: Real) -> Real:
     return part.isf(p)
 
 
 def _quantile(inverse: Any, upper: bool) -> Any:
-    @wrapping(inverse)
+    @wrapping(inverse, uses=(*inverse.uses, "cdf", "sf", "pdf", "logcdf", "logsf"))
     def quantile(p: Real, proportions: Array, cumulative: Array, components: Any) -> Real:
         """Search between the components' own quantiles."""
         low, high = zero(p) + INF, zero(p) - INF

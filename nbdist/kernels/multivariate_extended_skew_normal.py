@@ -22,10 +22,10 @@ from nbdist._jit import (
     zero,
 )
 from nbdist.kernels import random
+from nbdist.kernels.covariance.adjoint import Adjoint
+from nbdist.kernels.covariance.missing.observed import SHRINK
+from nbdist.kernels.covariance.protocol import Factored, limit_where_nan
 from nbdist.kernels.linalg import cholesky
-from nbdist.kernels.linalg.covariance import Factored, settle_nan
-from nbdist.kernels.linalg.holes import SHRINK
-from nbdist.kernels.linalg.tangent import Tangent
 from nbdist.kernels.linalg.vectors import dot, shift
 from nbdist.kernels.multivariate_normal import factor_distance
 from nbdist.kernels.random import Stream
@@ -106,7 +106,7 @@ def log_weight(
             shrunk = fma(scale.unwhitened(j, alpha, top), x[j] - loc[j], shrunk)
             shrunk = fma(alpha[j] / top, recoil * alpha[j], shrunk)
         along = select(far, top * shrunk, along)
-    return settle_nan(_log_weight(square, along, offset), x, -INF)
+    return limit_where_nan(_log_weight(square, along, offset), x, -INF)
 
 
 @kernel(simd=True)
@@ -121,7 +121,7 @@ def logpdf(x: Array, alpha: Array, loc: Array, L: Array, tau: Real, work: Array)
     tau = like(y, tau)
     factor_distance(x, loc, L, y)
     shift(y, recoil(tau, s), alpha)
-    value = settle_nan(_log_weight(dot(y, y), _along(alpha, y), offset(tau, s)), x, -INF)
+    value = limit_where_nan(_log_weight(dot(y, y), _along(alpha, y), offset(tau, s)), x, -INF)
     return value - 0.5 * fma(like(y, len(x)), LOG_2PI, cholesky.logdet(L)) - log_scaled_ndtr(tau)
 
 
@@ -213,7 +213,7 @@ def add_score(
     offset: Real,
     d_alpha: Array,
     d_loc: Array,
-    d_scale: Tangent,
+    d_scale: Adjoint,
     work: Array,
 ) -> tuple[Real, Real, Real]:
     """Add to the gradients in the arrays, for ``lean = tau / stretch``.
@@ -226,7 +226,7 @@ def add_score(
     for i in range(scale.d):
         g[i] = fma(recoil, alpha[i], z[i])
     along = _along(alpha, g)
-    value = settle_nan(_log_weight(dot(g, g), along, offset), x, -INF)
+    value = limit_where_nan(_log_weight(dot(g, g), along, offset), x, -INF)
     hazard, pull = _pull(along, recoil, offset)
     for i in range(scale.d):
         d_alpha[i] += hazard * fma(lean, alpha[i], z[i])
@@ -248,7 +248,7 @@ def score(
     log_normalizer: Real,
     d_alpha: Array,
     d_loc: Array,
-    d_scale: Tangent,
+    d_scale: Adjoint,
     work: Array,
 ) -> tuple[Real, Real]:
     value, along, hazard = add_score(

@@ -1,9 +1,10 @@
 """The multivariate normal. Its weight is ``exp(-q / 2)``, for the squared distance q."""
 
 from nbdist._jit import Array, Real, fma, kernel, like, zero
-from nbdist.kernels.linalg import any_size, cholesky, holes
-from nbdist.kernels.linalg.covariance import Elliptical, Factored, settle_nan
-from nbdist.kernels.linalg.tangent import Tangent
+from nbdist.kernels.covariance.adjoint import Adjoint
+from nbdist.kernels.covariance.missing import observed
+from nbdist.kernels.covariance.protocol import Elliptical, Factored, limit_where_nan
+from nbdist.kernels.linalg import any_size, cholesky
 from nbdist.kernels.random import Stream
 from nbdist.kernels.special import incomplete, saddle
 from nbdist.kernels.special.elementary import INF, LOG_2PI, maximum
@@ -26,7 +27,7 @@ def factor_distance(x: Array, loc: Array, L: Array, work: Array) -> Real:
     q = zero(work)
     for j in range(len(x)):
         q = fma(work[j], work[j], q)
-    return settle_nan(q, x, INF)
+    return limit_where_nan(q, x, INF)
 
 
 @kernel(simd=True)
@@ -51,28 +52,28 @@ def log_density(x: Array, mean: Array, cov: Elliptical, rounding: Real) -> Real:
 
 
 @kernel(simd=True)
-def seen_logpdf(seen: holes.Seen) -> Real:
+def seen_logpdf(seen: observed.Observed) -> Real:
     """Return the log-density of a row's observed entries."""
-    return 0.0 - (0.5 * seen.distance + holes.log_gaussian_integral(seen))
+    return 0.0 - (0.5 * seen.distance + observed.log_gaussian_integral(seen))
 
 
 @kernel(simd=True)
 def marginal_logpdf(x: Array, mean: Array, cov: Elliptical, rounding: Real) -> Real:
-    return seen_logpdf(holes.measure(cov, x, mean, rounding))
+    return seen_logpdf(observed.measure(cov, x, mean, rounding))
 
 
 @kernel(simd=True)
 def impute(x: Array, mean: Array, cov: Elliptical, rounding: Real, out: Array) -> None:
-    holes.impute(cov, x, mean, rounding, out)
+    observed.impute(cov, x, mean, rounding, out)
 
 
 @kernel(simd=True)
 def residuals(x: Array, mean: Array, cov: Elliptical, rounding: Real, out: Array) -> None:
-    holes.residuals(cov, x, mean, rounding, out)
+    observed.residuals(cov, x, mean, rounding, out)
 
 
 @kernel(simd=True)
-def chi_square_tail(seen: holes.Seen) -> Tail:
+def chi_square_tail(seen: observed.Observed) -> Tail:
     """Return the tail at a row's distance. With a rank of 0, the distance is 0 or infinite."""
     a = 0.5 * maximum(seen.rank, 1.0)
     return incomplete.gamma_tail(a, saddle.of_quotient(a, seen.distance, zero(a) + 2.0))
@@ -80,12 +81,14 @@ def chi_square_tail(seen: holes.Seen) -> Tail:
 
 @kernel(simd=True)
 def pvalue(x: Array, mean: Array, cov: Elliptical, rounding: Real) -> Real:
-    return incomplete.probability(chi_square_tail(holes.measure(cov, x, mean, rounding)), True)
+    return incomplete.probability(chi_square_tail(observed.measure(cov, x, mean, rounding)), True)
 
 
 @kernel(simd=True)
 def logpvalue(x: Array, mean: Array, cov: Elliptical, rounding: Real) -> Real:
-    return incomplete.log_probability(chi_square_tail(holes.measure(cov, x, mean, rounding)), True)
+    return incomplete.log_probability(
+        chi_square_tail(observed.measure(cov, x, mean, rounding)), True
+    )
 
 
 @kernel(simd=True)
@@ -106,7 +109,7 @@ def score(
     log_normalizer: Real,
     rounding: Real,
     d_mean: Array,
-    d_cov: Tangent,
+    d_cov: Adjoint,
     work: Array,
 ) -> Real:
     q = cov.begin_score(x, mean, rounding, work)

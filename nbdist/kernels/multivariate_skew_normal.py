@@ -2,8 +2,8 @@
 
 from nbdist._jit import Array, Real, kernel, zero
 from nbdist.kernels import multivariate_extended_skew_normal as extended
-from nbdist.kernels.linalg.covariance import Factored
-from nbdist.kernels.linalg.tangent import Tangent
+from nbdist.kernels.covariance.adjoint import Adjoint
+from nbdist.kernels.covariance.protocol import Factored
 from nbdist.kernels.multivariate_extended_skew_normal import (  # noqa: F401
     draw,
     grad_logpdf,
@@ -36,7 +36,7 @@ def score(
     log_normalizer: Real,  # noqa: F811
     d_alpha: Array,
     d_loc: Array,
-    d_scale: Tangent,
+    d_scale: Adjoint,
     work: Array,
 ) -> Real:
     none = zero(log_normalizer)

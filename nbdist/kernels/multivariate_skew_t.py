@@ -3,8 +3,8 @@
 from nbdist._jit import Array, Real, any_lane, fma, isfinite, kernel, like, select, sqrt, view, zero
 from nbdist.kernels import multivariate_extended_skew_normal as extended
 from nbdist.kernels import multivariate_t, random
-from nbdist.kernels.linalg.covariance import Factored, settle_nan
-from nbdist.kernels.linalg.tangent import Tangent
+from nbdist.kernels.covariance.adjoint import Adjoint
+from nbdist.kernels.covariance.protocol import Factored, limit_where_nan
 from nbdist.kernels.linalg.vectors import dot
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import slanted_t
@@ -60,7 +60,7 @@ def log_weight(
             )
         w = select(far, 2.0 * half, w)
     value += slanted_t.log_slant(w, df + scale.counted(), slant_constant)
-    return settle_nan(value, x, -INF)
+    return limit_where_nan(value, x, -INF)
 
 
 @kernel(simd=True)
@@ -127,7 +127,7 @@ def score(
     constant_slope: Real,
     d_alpha: Array,
     d_loc: Array,
-    d_scale: Tangent,
+    d_scale: Adjoint,
     work: Array,
 ) -> tuple[Real, Real]:
     z, g, d = view(work, 0, (scale.d,)), view(work, scale.d, (scale.d,)), scale.counted()
@@ -137,4 +137,4 @@ def score(
     scale.add_score(g, z, d_loc, d_scale)
     d_df = multivariate_t.log_decay_slope(q, value, df, d) - normalizer_slope
     d_df += slanted_t.df_slope(w, at, q, df, d, constant_slope)
-    return settle_nan(value + at.value, x, -INF) - log_normalizer, d_df
+    return limit_where_nan(value + at.value, x, -INF) - log_normalizer, d_df

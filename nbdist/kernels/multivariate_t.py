@@ -14,10 +14,11 @@ from nbdist._jit import (
     zero,
 )
 from nbdist.kernels import random
-from nbdist.kernels.linalg import cholesky, holes
-from nbdist.kernels.linalg.covariance import Elliptical
-from nbdist.kernels.linalg.holes import SHRINK, Seen
-from nbdist.kernels.linalg.tangent import Tangent
+from nbdist.kernels.covariance.adjoint import Adjoint
+from nbdist.kernels.covariance.missing import observed
+from nbdist.kernels.covariance.missing.observed import SHRINK, Observed
+from nbdist.kernels.covariance.protocol import Elliptical
+from nbdist.kernels.linalg import cholesky
 from nbdist.kernels.multivariate_normal import chi_square_tail, factor_distance
 from nbdist.kernels.random import Stream
 from nbdist.kernels.special import incomplete, saddle
@@ -137,7 +138,7 @@ def log_weight_at(
     far = (value == -INF) & (df < INF)
     if any_lane(far):
         value = select(
-            far, log_far_decay(q, holes.shrunk_distance(x, loc, scale, rounding), df, d), value
+            far, log_far_decay(q, observed.shrunk_distance(x, loc, scale, rounding), df, d), value
         )
     return value
 
@@ -163,16 +164,16 @@ def entropy(df: Real, scale: Elliptical, log_normalizer: Real) -> Real:
 
 
 @kernel(simd=True)
-def seen_logpdf(seen: Seen, df: Real, log_normalizer: Real) -> Real:
+def seen_logpdf(seen: Observed, df: Real, log_normalizer: Real) -> Real:
     """Return the log-density of a row's observed entries, given a whole row's normaliser."""
     df, d = like(seen.distance, df), seen.counted
     value = log_decay(seen.distance, df, d)
     far = (value == -INF) & (df < INF)
     if any_lane(far):
         value = select(far, log_far_decay(seen.distance, seen.shrunk, df, d), value)
-    if any_lane(seen.has_holes):
-        own = holes.log_gaussian_integral(seen) + select(d > 0.0, log_spread(df, d), 0.0)
-        return 0.0 + (value - select(seen.has_holes, own, log_normalizer))
+    if any_lane(seen.has_missing):
+        own = observed.log_gaussian_integral(seen) + select(d > 0.0, log_spread(df, d), 0.0)
+        return 0.0 + (value - select(seen.has_missing, own, log_normalizer))
     return value - log_normalizer
 
 
@@ -180,21 +181,21 @@ def seen_logpdf(seen: Seen, df: Real, log_normalizer: Real) -> Real:
 def marginal_logpdf(
     x: Array, df: Real, loc: Array, scale: Elliptical, log_normalizer: Real, rounding: Real
 ) -> Real:
-    return seen_logpdf(holes.measure(scale, x, loc, rounding), df, log_normalizer)
+    return seen_logpdf(observed.measure(scale, x, loc, rounding), df, log_normalizer)
 
 
 @kernel(simd=True)
 def impute(x: Array, loc: Array, scale: Elliptical, rounding: Real, out: Array) -> None:
-    holes.impute(scale, x, loc, rounding, out)
+    observed.impute(scale, x, loc, rounding, out)
 
 
 @kernel(simd=True)
 def residuals(x: Array, loc: Array, scale: Elliptical, rounding: Real, out: Array) -> None:
-    holes.residuals(scale, x, loc, rounding, out)
+    observed.residuals(scale, x, loc, rounding, out)
 
 
 @kernel(simd=True)
-def _f_tail(seen: Seen, df: Real) -> Tail:
+def _f_tail(seen: Observed, df: Real) -> Tail:
     """Return the tail at a row's distance q: that of ``q / (df + q)``, which has a beta law."""
     q, df = seen.distance, like(seen.distance, df)
     r = minimum(df, by_precision(q, _NORMAL))
@@ -210,12 +211,12 @@ def _f_tail(seen: Seen, df: Real) -> Tail:
 
 @kernel(simd=True)
 def pvalue(x: Array, df: Real, loc: Array, scale: Elliptical, rounding: Real) -> Real:
-    return incomplete.probability(_f_tail(holes.measure(scale, x, loc, rounding), df), True)
+    return incomplete.probability(_f_tail(observed.measure(scale, x, loc, rounding), df), True)
 
 
 @kernel(simd=True)
 def logpvalue(x: Array, df: Real, loc: Array, scale: Elliptical, rounding: Real) -> Real:
-    return incomplete.log_probability(_f_tail(holes.measure(scale, x, loc, rounding), df), True)
+    return incomplete.log_probability(_f_tail(observed.measure(scale, x, loc, rounding), df), True)
 
 
 @kernel(simd=True)
@@ -251,7 +252,7 @@ def score(
     normalizer_slope: Real,
     rounding: Real,
     d_loc: Array,
-    d_scale: Tangent,
+    d_scale: Adjoint,
     work: Array,
 ) -> tuple[Real, Real]:
     q, d = scale.begin_score(x, loc, rounding, work), scale.counted()

@@ -119,7 +119,7 @@ def score(k: Real, mean: Real, dispersion: Real) -> tuple[Real, Real, Real]:
 
 
 @kernel(simd=True)
-def _slope_at_zero(k: Real, mean: Real) -> tuple[Real, Real]:
+def boundary_score(k: Real, mean: Real) -> tuple[Real, Real]:
     return counts.first_slope(k, mean), zero(k)
 
 

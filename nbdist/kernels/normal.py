@@ -25,14 +25,14 @@ def logpdf(x: Real, loc: Real, scale: Real) -> Real:
 
 
 @kernel(simd=True)
-def located(z: Real, loc: Real, scale: Real) -> Real:
+def from_normal(z: Real, loc: Real, scale: Real) -> Real:
     """Return the finite point nearest to ``loc + scale z``."""
     return bounded(fma(scale, z, loc))
 
 
 @kernel(simd=True)
 def draw(stream: Stream, loc: Real, scale: Real) -> Real:
-    return located(random.normal(stream, 0), loc, scale)
+    return from_normal(random.normal(stream, 0), loc, scale)
 
 
 @kernel(simd=True)

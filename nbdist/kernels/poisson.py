@@ -74,7 +74,7 @@ def score(k: Real, rate: Real, log_weight: Real) -> tuple[Real, Real]:
 
 
 @kernel(simd=True)
-def _slope_at_zero(k: Real, rate: Real) -> tuple[Real]:
+def boundary_score(k: Real, rate: Real) -> tuple[Real]:
     """Return the slope of a probability that is 0, which a mixture needs."""
     return (counts.first_slope(k, rate),)
 

@@ -2,8 +2,8 @@
 
 from nbdist._jit import Array, Real, by_precision, kernel, like, sqrt
 from nbdist.kernels import random
+from nbdist.kernels.covariance.protocol import Factored
 from nbdist.kernels.linalg import definite
-from nbdist.kernels.linalg.covariance import Factored
 from nbdist.kernels.linalg.sizes import suits_blas
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import wisharts

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nbdist
-from nbdist._core.compiled.types import type_of
-from nbdist.kernels.linalg import dense
+from nbdist._jit.classes.types import type_of
+from nbdist.kernels.covariance import dense
 
 cuda = pytest.importorskip("numba_cuda") and pytest.importorskip("numba.cuda")
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import nbdist
 import nbdist.cuda
-from nbdist.kernels.linalg.mending import rotations
+from nbdist.kernels.covariance.missing import rotations
 from tests import families, manual
 from tests.holes import matrices, punched
 from tests.table import CDF_GROUP, S3, T3, U3, V3

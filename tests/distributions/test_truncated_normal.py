@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, stats
 
 from nbdist import Normal, TruncatedNormal
-from nbdist._engine.formula import Counters
+from nbdist._jit.loops.formula import Counters
 from nbdist.kernels import truncated_normal
 from nbdist.special import log_ndtr, log_ndtr_diff
 

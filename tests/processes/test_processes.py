@@ -14,8 +14,8 @@ from numba.core.registry import cpu_target
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import nbdist
-from nbdist._engine import threads
 from nbdist._jit import cache, sources
+from nbdist._jit.loops import threads
 from tests import manual
 from tests.processes.launch import ROOT, finish, install, run, start, upgrade
 
@@ -60,7 +60,7 @@ def installed(tmp_path):
 def test_the_cache_is_used_shared_and_never_stale(installed, tmp_path):
     racing = [start("-c", SCORE, **installed) for _ in range(3)]
     (first,) = set(map(finish, racing))
-    for unrelated in "_core/plot.py", "kernels/student_t.py", "_core/fitting/search.py":
+    for unrelated in "_core/plot.py", "kernels/student_t.py", "_fit/search.py":
         with (tmp_path / "nbdist" / unrelated).open("a") as file:
             file.write("# edited")
     assert run("-c", f"import numba; numba.njit = None; {SCORE}", **installed) == first

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 import nbdist
-from nbdist._engine import threads as engine
+from nbdist._jit.loops import threads as engine
 
 DIST = nbdist.MultivariateNormal(np.zeros(3), np.eye(3) + 0.5)
 WIDE = nbdist.MultivariateT(4.0, np.zeros(6), np.eye(6) + 0.5)

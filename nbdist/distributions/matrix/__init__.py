@@ -1,3 +1,1 @@
-"""The matrix normal and the matrix t."""
-
-from nbdist.distributions.matrix import fitting  # noqa: F401 (registers its methods)
+"""Distributions of a matrix, a file each."""

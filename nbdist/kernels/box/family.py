@@ -7,7 +7,7 @@ from nbdist._jit.deferred import insist
 from nbdist._jit.interrupts import interrupted
 from nbdist.kernels.box import estimate as boxes
 from nbdist.kernels.box.ordering import LOWER, UPPER, WIDTH
-from nbdist.kernels.linalg.covariance import Elliptical
+from nbdist.kernels.covariance.protocol import Elliptical
 from nbdist.kernels.shared.multivariate_skew import stretch_of
 from nbdist.kernels.special.elementary import INF, LOG_2, NAN, isnan
 from nbdist.kernels.special.gaussian import log_ndtr

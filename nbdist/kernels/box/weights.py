@@ -11,7 +11,7 @@ from nbdist._jit.scratch import acquire, release
 from nbdist.kernels.box import sobol, steps
 from nbdist.kernels.box.mixing import Mixing, propose
 from nbdist.kernels.box.ordering import CENTRE, FACTS, LOWER, TILT, TURN, UPPER, VARIABLE, WIDTH
-from nbdist.kernels.linalg.packed import OK
+from nbdist.kernels.covariance.packed import OK
 from nbdist.kernels.special.elementary import EPSILON, INF, maximum, minimum
 
 THIN = 0.1

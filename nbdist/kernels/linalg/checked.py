@@ -4,9 +4,9 @@ Each returns whether it succeeded, as 1 or 0, or else a number that is NaN on fa
 """
 
 from nbdist._jit import Array, Mask, Real, any_lane, by_precision, kernel, select, view, zero
+from nbdist.kernels.covariance.singular.rounding import ASYMMETRY
 from nbdist.kernels.linalg import any_size
 from nbdist.kernels.linalg import cholesky as factors
-from nbdist.kernels.linalg.rounding import ASYMMETRY
 from nbdist.kernels.special.elementary import NAN, isnan
 
 

@@ -34,8 +34,8 @@ from nbdist._jit import (
     view,
     zero,
 )
+from nbdist.kernels.covariance.protocol import Side
 from nbdist.kernels.linalg import cholesky, stacked
-from nbdist.kernels.linalg.covariance import Side
 from nbdist.kernels.linalg.stacked import Stack, power, product
 from nbdist.kernels.linalg.vectors import dot
 from nbdist.kernels.special.elementary import INF, maximum, minimum

@@ -6,8 +6,10 @@ from nbdist._jit import Array, Real, kernel, sqrt, strong
 from nbdist._jit.deferred import deferred
 from nbdist._jit.lanes import numbers
 from nbdist._jit.scratch import fresh
-from nbdist.kernels.linalg import blas, cholesky, moves, packed, rounding
-from nbdist.kernels.linalg.packed import LOGDET, NOT_A_FACTOR, NOT_FINITE, OK, SINGULAR
+from nbdist.kernels.covariance import packed
+from nbdist.kernels.covariance.packed import LOGDET, NOT_A_FACTOR, NOT_FINITE, OK, SINGULAR
+from nbdist.kernels.covariance.singular import rounding
+from nbdist.kernels.linalg import blas, cholesky, moves
 from nbdist.kernels.linalg.sizes import SOLVED
 from nbdist.kernels.linalg.vectors import length
 from nbdist.kernels.special.elementary import NAN

@@ -13,10 +13,10 @@ from nbdist._jit import Array, Real, any_lane, by_precision, fma, kernel, like, 
 from nbdist._jit.deferred import ran
 from nbdist._jit.scratch import acquire, release
 from nbdist.kernels import random
+from nbdist.kernels.covariance.adjoint import Adjoint
+from nbdist.kernels.covariance.protocol import BareFactor, Factored, Side
 from nbdist.kernels.linalg import any_size, large
-from nbdist.kernels.linalg.covariance import BareFactor, Factored, Side
 from nbdist.kernels.linalg.sizes import suits_blas
-from nbdist.kernels.linalg.tangent import Tangent
 from nbdist.kernels.shared import rounded
 from nbdist.kernels.special.elementary import (
     INF,
@@ -205,9 +205,9 @@ def gradient(
 
 @kernel(simd=True, inline=False)
 def score(
-    x: Array, df: Real, F: Factored, inverse: bool, rounding: Real, tangent: Tangent, pair: Array
+    x: Array, df: Real, F: Factored, inverse: bool, rounding: Real, adjoint: Adjoint, pair: Array
 ) -> tuple[Real, Real]:
-    """Add to the scale's `tangent`; return ``log f``, and the slope in `df` less `df_slope`."""
+    """Add to the scale's `adjoint`; return ``log f``, and the slope in `df` less `df_slope`."""
     value, logdet = log_weight(x, df, F, inverse, rounding, pair)
     products = acquire(x.size if suits_blas(F.pitch(), pair) else 0, zero(pair))
     whole = view(products, 0, x.shape)
@@ -220,6 +220,6 @@ def score(
                 part = whole[j, i]
             else:
                 part = _excess(pair, df, diagonal, i, j, not inverse)
-            F.add_to_tangent(tangent, max(i, j), min(i, j), -part if inverse else part)
+            F.add_to_adjoint(adjoint, max(i, j), min(i, j), -part if inverse else part)
     release(products)
     return value, 0.5 * logdet

@@ -4,8 +4,8 @@ from typing import Any
 
 from nbdist._jit import Array, Real, kernel, like, view
 from nbdist._jit.decorator import named
-from nbdist.kernels.linalg.covariance import BareFactor, Factored
-from nbdist.kernels.linalg.tangent import Tangent
+from nbdist.kernels.covariance.adjoint import Adjoint
+from nbdist.kernels.covariance.protocol import BareFactor, Factored
 from nbdist.kernels.shared import bartlett
 
 
@@ -44,7 +44,7 @@ def kernels(inverse: bool) -> tuple[Any, ...]:
         log_normalizer: Real,
         df_slope: Real,
         rounding: Real,
-        d_scale: Tangent,
+        d_scale: Adjoint,
         work: Array,
     ) -> tuple[Real, Real]:
         pair = view(work, 0, x.shape)

@@ -121,8 +121,8 @@ def digamma(x: Real) -> Real:
         value = select(small, near - select(a < 1.0, 1.0 / a, 0.0), value)
     if any_lane(x < 0.0):
         turn = x - rint(x)
-        cotangent = select(turn == 0.0, NAN, _sine(0.5 - abs(turn)) / _sine(turn))
-        value = select(x < 0.0, fma(-_PI, cotangent, value), value)
+        coadjoint = select(turn == 0.0, NAN, _sine(0.5 - abs(turn)) / _sine(turn))
+        value = select(x < 0.0, fma(-_PI, coadjoint, value), value)
     return value
 
 

@@ -1,0 +1,1 @@
+"""`Covariance`, and the Python that drives its kernels."""

@@ -1,0 +1,290 @@
+"""Drive the factoring kernels from Python, and turn their statuses into errors."""
+
+import functools
+import inspect
+import math
+import os
+import traceback
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbdist._core.covariance.structures import DIAGONAL, LOW_RANK, MATRIX, Form
+from nbdist._engine import arrays
+from nbdist._engine.apply import apply
+from nbdist._engine.arrays import F64
+from nbdist._jit import Array
+from nbdist._jit.decorator import wrapping
+from nbdist._jit.loops.entries import on_point
+from nbdist._jit.loops.formula import (
+    FACTOR,
+    NEW_FACTOR,
+    NUMBER,
+    RESULT,
+    VECTOR,
+    WORK,
+    Formula,
+    Role,
+    Slot,
+    formula_of,
+)
+from nbdist._jit.scratch import GPU_SCRATCH
+from nbdist.kernels.covariance import forms, roots
+from nbdist.kernels.covariance import packed as layout
+from nbdist.kernels.covariance.singular import spark
+from nbdist.kernels.linalg.sizes import SOLVED
+
+_JITTER = "add jitter, a small share of each variance, to the diagonal"
+CAUSES = {
+    layout.SINGULAR: "is singular, and must have full rank",
+    layout.UNRESOLVED: f"is singular to rounding, and must have full rank: {_JITTER}",
+    layout.NOT_FINITE: "holds NaN or infinity",
+    layout.ASYMMETRIC: "is not symmetric",
+    layout.INDEFINITE: "is not positive semidefinite",
+    layout.NOT_A_FACTOR: "is not lower triangular with a positive diagonal",
+    layout.NOT_POSITIVE: "has a diagonal that is not positive, or too small beside the factor",
+    layout.NO_VARIANCE: "has no eigenvalue above Spark's cutoff",
+    layout.CUT_OFF: "may have eigenvalues below Spark's cutoff: pass its dense matrix",
+    layout.OFF_SUPPORT: "is that of a conditional on values that are off the support",
+}
+"""The message for each status but 0, in order."""
+
+_FLAWED = "is slightly indefinite or asymmetric"
+NO_DENSITY = {
+    support: f"{cause}, so it has draws but no density: {_JITTER}"
+    for support, cause in {
+        layout.FADING: "has eigenvalues that fade into rounding with no gap",
+        layout.REPAIRED: _FLAWED,
+        layout.SWAMPED: _FLAWED,
+        layout.INHERITED: "has eigenvalues that are lost in rounding",
+    }.items()
+}
+"""The message for each support that has none."""
+
+MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else 2**62
+"""The machine's bytes. A system that overcommits grants more, and then kills the process."""
+_BRIEF = 400  # a smaller matrix is factored too quickly to be worth releasing the GIL for
+_ENTRY_ROUNDING = 2.0**-23  # about the most that rounding to float32 moves a lone null eigenvalue
+
+
+class CovarianceWarning(UserWarning, RuntimeWarning):
+    """A matrix was repaired, or lost a dimension, over what may be more than rounding."""
+
+
+class TooLarge(MemoryError, ValueError):
+    """A dense matrix was asked for that cannot fit in memory."""
+
+
+def require_room(shape: tuple[int, ...]) -> None:
+    """Refuse matrices that cannot fit in memory, with the copy that making them takes."""
+    if 2 * (size := 8 * math.prod(shape)) > MEMORY:
+        raise TooLarge(
+            f"a dense matrix of shape {shape} takes {size / 1e9:,.0f} GB, too much for this"
+            " machine's memory: use var, or a marginal"
+        )
+
+
+def _packing(function: Any, rank: int) -> Formula:
+    return formula_of(function, Slot(Role.READ, rank), NUMBER, NEW_FACTOR, RESULT)
+
+
+@functools.cache
+def _entry(form: Form) -> Callable[[tuple[Any, ...]], float]:
+    return on_point(_packing(form.pack, form.rank), F64)
+
+
+def packer(model: NDArray[Any], as_spark: bool) -> Callable[[NDArray[Any]], Any] | None:
+    """Return `pack` for matrices like `model`; it gives None where the rank is in doubt."""
+    if model.dtype is not F64 or model.ndim != 2 or len(model) >= _BRIEF:
+        return None
+    entry, size = _entry(MATRIX), layout.length(*model.shape)
+
+    def pack_one(given: NDArray[Any]) -> Any:
+        packed = np.empty(size)
+        return None if entry((given, 0.0, packed)) else packed
+
+    def pack_as_spark(given: NDArray[Any]) -> Any:
+        packed = pack_one(given)
+        return None if packed is None or adapt((packed,)) else packed
+
+    if as_spark:
+        adapt = on_point(formula_of(spark.adapt_dense, NEW_FACTOR, RESULT), F64)
+    return pack_as_spark if as_spark else pack_one
+
+
+def is_clearly_definite(matrix: NDArray[Any]) -> bool:
+    """Tell whether a float64 matrix has a Cholesky factor that is clear of rounding."""
+    return not _entry(MATRIX)((matrix, 0.0, np.empty(layout.length(*matrix.shape))))
+
+
+def require(status: Any, name: str) -> None:
+    """Raise for the first status that is not 0."""
+    if np.any(status):
+        index, where = arrays.first_index(status != 0)
+        if math.isnan(status[index]):
+            raise MemoryError(f"there is not enough memory to factor {name}")
+        raise ValueError(f"{name}{where} {CAUSES[float(status[index])]}")
+
+
+def run(function: Any, name: str, batch: tuple[int, ...], *operands: tuple[Slot, Any]) -> None:
+    """Run a kernel that returns a status over a batch, and `require` success."""
+    (slots, values), status = zip(*operands, strict=True), np.zeros(batch)
+    apply(formula_of(function, *slots, RESULT), [*map(np.asarray, values), status], batch, F64)
+    require(status, name)
+
+
+def pack(
+    form: Form, given: NDArray[Any], name: str, as_spark: bool
+) -> tuple[NDArray[np.float64], bool]:
+    """Check and factor a matrix or a stack, called `name`. Tell too if its full rank is plain."""
+    shape = given.shape
+    if (
+        len(shape) < form.rank
+        or not all(shape[-form.rank :])
+        or (form.is_dense and shape[-2] != shape[-1])
+    ):
+        wanted = "(..., d, d)" if form.rank == 2 else "(..., d)"
+        raise ValueError(f"{name} has shape {shape}, but must have shape {wanted} with d >= 1")
+    batch, d, flag = shape[: -form.rank], shape[-form.rank], float(given.itemsize == 4)
+    packed = np.empty(batch + (form.structure.sizes(d, shape[-1] - 1).packed,))
+    given, status = given.astype(F64) if flag else given, np.zeros(batch)
+    if batch or d >= _BRIEF:
+        apply(_packing(form.pack, form.rank), [given, np.array(flag), packed, status], batch, F64)
+    elif found := _entry(form)((given, flag, packed)):
+        status += found
+    else:
+        return packed, form is not DIAGONAL
+    if not (unsure := status == layout.SINGULAR).any():
+        require(status, name)
+        return packed, form is not DIAGONAL
+    some = ... if unsure.all() else unsure
+    again, verdicts = packed[some], status[some]
+    settle = _packing(spark.settle if as_spark else form.settle, 2)
+    apply(settle, [given[some], np.array(flag), again, verdicts], verdicts.shape, F64)
+    packed[some], status[some] = again, verdicts
+    require(status, name)
+    if (swamped := packed[..., layout.SUPPORT] == layout.SWAMPED).any():
+        _warn(
+            f"{name}{arrays.first_index(swamped)[1]} is far from positive semidefinite in its"
+            " correlations, though by under 1e-8 of its largest variance. If the small variances"
+            " are real and not rounding, it is wrong. Draws use the nearest semidefinite matrix."
+        )
+    if flag and form is MATRIX and not as_spark and (lost := _lost_in_float32(given, packed)).any():
+        index, where = arrays.first_index(lost)
+        _warn(
+            f"{name}{where} is taken to have rank {packed[index][layout.RANK]:.0f} of {d}:"
+            " float32's rounding cost it a dimension, whose variance is too small to tell from 0."
+            " To keep it, compute the matrix in float64, as np.cov(x.astype(float).T) does."
+        )
+    return packed, False
+
+
+def _lost_in_float32(given: NDArray[Any], packed: NDArray[Any]) -> NDArray[np.bool_]:
+    """Tell which singular matrices have dropped an eigenvalue that is probably real.
+
+    Rounding a singular matrix's entries leaves smaller ones, and as many negative as positive.
+    """
+    d, singular = given.shape[-1], packed[..., layout.SUPPORT] == layout.SUBSPACE
+    matrices, ranks = given[singular], packed[singular][:, layout.RANK].astype(np.intp)
+    sd = np.sqrt(np.diagonal(matrices, axis1=1, axis2=2))
+    sd = np.where(sd > 0, sd, 1.0)
+    values = np.linalg.eigvalsh(matrices / sd[:, :, None] / sd[:, None, :])
+    dropped, lost = values[np.arange(len(values)), d - 1 - ranks], np.zeros(singular.shape, bool)
+    lost[singular] = dropped > np.maximum(_ENTRY_ROUNDING * np.sqrt(d - ranks), -3 * values[:, 0])
+    return lost
+
+
+def _warn(message: str) -> None:
+    frames = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    depth = next((k for k, name in enumerate(modules) if not name.startswith("nbdist.")), 0)
+    warnings.warn(message, CovarianceWarning, stacklevel=depth + 1)
+
+
+def pack_factor(F: NDArray[Any], noise: Any, slack: Any, density: Any) -> NDArray[np.float64]:
+    """Pack ``F @ F.T`` as `Covariance.from_factor` describes."""
+    d = F.shape[-2]
+    batch = arrays.broadcast(
+        factor=F.shape[:-2], noise=noise.shape, slack=slack.shape[:-1], density=density.shape
+    )
+    require_room((*batch, 2 * d, d))
+    packed, numbers = np.empty((*batch, layout.length(d, d))), (F.itemsize == 4, noise)
+    operands = [(Slot(Role.READ, 2), F), *[(NUMBER, each) for each in numbers], (VECTOR, slack)]
+    run(roots.pack_factor, "factor", batch, *operands, (NUMBER, density), (NEW_FACTOR, packed))
+    return packed
+
+
+def pack_rows(rows: NDArray[Any], bounds: NDArray[Any], noise: float) -> NDArray[np.float64]:
+    """Pack one matrix as `roots.pack_rows` does, with its `bounds` for the slack."""
+    packed, order = np.empty(layout.length(len(rows), len(rows))), np.empty(len(rows), np.intp)
+    margins = (VECTOR, bounds), (NUMBER, noise), (VECTOR, bounds), (NUMBER, 1.0)
+    results = (Slot(Role.WRITE, 1, dense=True), order), (NEW_FACTOR, packed)
+    run(roots.pack_rows, "the covariance of x", (), (Slot(Role.READ, 2), rows), *margins, *results)
+    return packed
+
+
+def slack_of(packed: NDArray[Any], d: int) -> NDArray[np.float64]:
+    """Return the `slack` of dense matrices."""
+    batch = packed.shape[:-1]
+    slack = np.empty((*batch, d))
+    run(roots.read_slack, "", batch, (FACTOR, packed), (Slot(Role.WRITE, 1), slack))
+    return slack
+
+
+def adapted(packed: NDArray[Any], form: Form, name: str) -> NDArray[Any]:
+    """Return packed matrices under Spark's rule."""
+    packed = packed.copy()
+    run(form.structure.adapt, name, packed.shape[:-1], (NEW_FACTOR, packed))
+    return packed
+
+
+@functools.cache
+def unpacking(unpack: Any, function: Any) -> Any:
+    """Return a kernel that takes a packed array where `function` takes a covariance, first."""
+
+    @wrapping(function, unpack, allocates=function.allocates)
+    def unpacked(cov: Array, *rest: Any) -> Any:
+        return function(unpack(cov), *rest)
+
+    return unpacked
+
+
+@functools.cache
+def formula(unpack: Any, function: Any, *slots: Slot) -> Formula:
+    """Return the formula of a kernel of a covariance, of operands in `slots`, and of scratch."""
+    return Formula(unpacking(unpack, function), (FACTOR, *slots, *[WORK] * function.work))
+
+
+def header(packed: NDArray[Any]) -> tuple[int, ...]:
+    """Return the first matrix's dimension, rank and support, as `layout.restate` takes them."""
+    return tuple(map(int, packed.flat[[layout.DIMENSION, layout.RANK, layout.SUPPORT]]))
+
+
+def for_gpu(packed: NDArray[Any], form: Form) -> NDArray[Any]:
+    """Return packed matrices with all that a GPU's kernels read."""
+    if not packed.size:
+        return packed
+    if form.plain is LOW_RANK and (k := int(packed.flat[layout.FACTORS])) > GPU_SCRATCH:
+        raise ValueError(f"on a GPU, a covariance has at most {GPU_SCRATCH} factors, not {k}")
+    if form.is_dense and header(packed)[0] >= SOLVED:
+        packed = packed.copy()
+        run(forms.add_whitener, "the matrix", packed.shape[:-1], (NEW_FACTOR, packed))
+    return packed
+
+
+def for_missing(packed: NDArray[Any], form: Form) -> NDArray[Any]:
+    """Return packed matrices with all that makes rows with holes quick."""
+    if not (packed.size and form.is_dense):
+        return packed
+    batch, packed = packed.shape[:-1], arrays.clean(packed, F64)
+    out = np.empty((*batch, packed.shape[-1] + forms.appended(header(packed)[0])))
+    apply(formula_of(forms.append_precision, FACTOR, NEW_FACTOR), [packed, out], batch, F64)
+    return out
+
+
+def without_given(packed: NDArray[Any], form: Form) -> NDArray[Any]:
+    """Return the part of packed matrices that a distribution's kernels read."""
+    return packed if form.plain is LOW_RANK else packed[..., : -(header(packed)[0] ** form.rank)]

@@ -1,0 +1,1 @@
+"""The normal and the t: closed forms, EM and factor analysis."""

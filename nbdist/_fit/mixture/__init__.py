@@ -1,0 +1,1 @@
+"""Mixtures of normals or t's, by EM from several starts."""

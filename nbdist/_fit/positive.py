@@ -1,0 +1,67 @@
+"""Fit the gamma, inverse gamma, log-normal and half-t."""
+
+from typing import Any
+
+import numpy as np
+
+from nbdist._core.domains import NONNEGATIVE, POSITIVE
+from nbdist._engine.elementwise import evaluate
+from nbdist._fit.driver import fits
+from nbdist._fit.lifting import fitted
+from nbdist._fit.sample import NO_SPREAD, Found, Sample, Values
+from nbdist._fit.search import along, root
+from nbdist._jit import Real, kernel, zero
+from nbdist.distributions.univariate.gamma import Gamma
+from nbdist.distributions.univariate.half_student_t import HalfStudentT
+from nbdist.distributions.univariate.inverse_gamma import InverseGamma
+from nbdist.distributions.univariate.log_normal import LogNormal
+from nbdist.distributions.univariate.normal import Normal
+from nbdist.distributions.univariate.student_t import StudentT
+from nbdist.kernels.special import saddle
+from nbdist.kernels.special.gamma import digamma_error
+
+
+@kernel(simd=True)
+def _deviance(top: Real, bottom: Real) -> Real:
+    return saddle.of_quotient(zero(top) + 1.0, top, bottom).deviance
+
+
+def log_mean_excess(sample: Sample, top: Any, bottom: Any) -> Any:
+    """Return the mean of ``-log(top / bottom)``, accurately, for a ratio whose mean is 1."""
+    return sample.mean(evaluate(_deviance, top=top, bottom=bottom))
+
+
+@fits(Gamma, InverseGamma)
+def _fit_gamma(family: Any, sample: Sample, fixed: Values) -> Found:
+    """Solve ``log(shape) - psi(shape) = log(mean(y)) - mean(log(y))``, for y = x or 1 / x."""
+    sample.require(POSITIVE if "shape" not in fixed else family.support)
+    x, power = sample.x, 1 if family is Gamma else -1
+    if "scale" in fixed:
+        return along(family, sample, "shape", fixed)
+    if not x.any():
+        raise ValueError(NO_SPREAD)
+    unit = x.max() if family is Gamma else x.min()
+    typical = unit * sample.mean(x / unit) if family is Gamma else unit / sample.mean(unit / x)
+    if (shape := fixed.get("shape")) is None:
+        if x.min() == x.max():
+            raise ValueError(NO_SPREAD)
+        excess = log_mean_excess(sample, *(x, typical)[::power])
+        ends = np.log([0.4 / excess, 1.1 / excess])
+        shape = np.exp(root(lambda t: evaluate(digamma_error, a=np.exp(t)) / excess - 1, *ends))
+    return Found({"shape": shape, "scale": typical / shape**power})
+
+
+@fits(LogNormal)
+def _fit_log_normal(family: Any, sample: Sample, fixed: Values) -> Found:
+    sample.require(POSITIVE)
+    names = {"mu": "loc", "sigma": "scale"}
+    logs = Sample.of(np.log(sample.x), sample.shares, "")
+    found = fitted(Normal, logs, {names[name]: value for name, value in fixed.items()})
+    return Found({name: found.values[own] for name, own in names.items()}, found.cause)
+
+
+@fits(HalfStudentT)
+def _fit_half_t(family: Any, sample: Sample, fixed: Values) -> Found:
+    sample.require(NONNEGATIVE)
+    values, cause = fitted(StudentT, sample, fixed | {"loc": 0.0})
+    return Found({name: values[name] for name in ("df", "scale")}, cause)

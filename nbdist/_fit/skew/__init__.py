@@ -1,0 +1,1 @@
+"""The skew normals and the skew-t."""

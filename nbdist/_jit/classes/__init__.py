@@ -1,0 +1,12 @@
+"""Distributions, covariances and domains inside ``@njit`` and ``@cuda.jit`` code."""
+
+from nbdist._core.covariance.covariance import Covariance
+from nbdist._core.domains import Domain
+from nbdist._core.family import Family
+from nbdist._jit.classes import attributes, constructors
+
+__all__ = ["attributes"]
+
+constructors.register(Covariance)
+constructors.register(Domain)
+Family._on_subclass.append(constructors.register)

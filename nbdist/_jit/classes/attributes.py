@@ -1,0 +1,384 @@
+"""Which attributes, methods and indexing compiled code sees, and what it is told of the rest."""
+
+import functools
+import inspect
+import operator
+from typing import Any
+
+from numba import typeof
+from numba.core import cgutils, errors, imputils, types
+from numba.core.typing.templates import AttributeTemplate, infer_getattr, signature
+
+from nbdist._core import declaration, unbound
+from nbdist._core.covariance import packing, structures
+from nbdist._core.covariance.covariance import Covariance
+from nbdist._core.domains import Domain
+from nbdist._core.kinds import OUT_OF_RANGE, UNKNOWN
+from nbdist._core.members import Member, Table
+from nbdist._jit import Real, kernel, like
+from nbdist._jit.calls import Call, Typer, bound_method, expose_operator, lent, on_cuda, template
+from nbdist._jit.classes import covariance, domains, gradients, methods, sampling
+from nbdist._jit.classes.constructors import ClassType, has_counts
+from nbdist._jit.classes.moments import type_moment
+from nbdist._jit.classes.types import (
+    CovarianceType,
+    DistributionType,
+    DomainType,
+    StateType,
+    throughout,
+)
+from nbdist._jit.compiler import call, forward
+from nbdist._jit.decorator import is_kernel
+from nbdist._jit.public import narrowed
+from nbdist._jit.sources import are_ours, sources_of
+from nbdist._jit.stamp import stamp
+from nbdist.kernels.covariance import packed
+from nbdist.kernels.special.elementary import NAN
+
+_ALIASES = {"logpmf": "logpdf", "pmf": "pdf"}
+_CPU_ONLY = {
+    "loglik": "sum logpdf(x[i]) in a loop",
+    "loglik_and_grad": "use logpdf and grad_logpdf",
+    "rvs": "use draw(key, counter)",
+    "check": "read valid",
+} | dict.fromkeys(("marginal_logpdf", "impute", "residuals"), "rows with holes are for the CPU")
+
+
+def _form(owner: type, name: str) -> inspect.Signature:
+    """Return a method's Python signature, without `random_state`, which only Python takes."""
+    form = inspect.signature(getattr(owner, name))
+    return form.replace(parameters=[p for k, p in form.parameters.items() if k != "random_state"])
+
+
+def _declared_typer(owner: type, name: str) -> Typer | None:
+    """Return the typer of a member that was declared with ``method(compiled=...)``."""
+    method = declaration.declared(owner, name)
+    if not (method and method.compiled):
+        return None
+
+    def typer(context: Any, ty: Any, *given: types.Type) -> Call:
+        if isinstance(ty, DistributionType) and not method.batches:
+            _require_one(ty, name + "(...)" * inspect.isfunction(getattr(owner, name)))
+        if not is_kernel(method.compiled):
+            return method.compiled(context, ty, *given)
+        tys = list(map(narrowed, given))  # so that a small literal count does not promote float32
+        inner = forward(method.compiled, context, ty, *tys)
+
+        def emit(context: Any, builder: Any, receiver: Any, *values: Any) -> Any:
+            cast = [context.cast(builder, *each) for each in zip(values, given, tys, strict=True)]
+            return inner.emit(context, builder, receiver, *cast)
+
+        return Call(
+            inner.returns.replace(built_by=name) if method.gradient else inner.returns, emit
+        )
+
+    return typer
+
+
+def _require_one(ty: DistributionType, use: str) -> None:
+    if ty.batch_ndim:
+        raise errors.TypingError(f"pick one member of the batch first: write dist[i].{use}")
+
+
+def _type_check(context: Any, ty: DistributionType) -> Call:
+    def emit(context: Any, builder: Any, value: Any) -> None:
+        def fail(condition: Any, cause: str) -> None:
+            with cgutils.if_unlikely(builder, condition):
+                message = f"{ty.family.__name__}: {cause}"
+                context.call_conv.return_user_exc(builder, ValueError, (message,))
+
+        fault = ty.get(builder, value, "fault")
+        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, fault)):
+            for number, cause in list(enumerate(ty.kind.faults.values()))[1:]:
+                fail(builder.icmp_signed("==", fault, fault.type(number)), cause)
+        for name, (_, singular) in ty.kind.matrices.items():
+            worst = call(packed.worst_support, context, ty.members[name])
+            support, shown = (
+                worst.emit(context, builder, ty.get(builder, value, name)),
+                name.replace("__", "."),
+            )
+            causes = {k: f"{shown} {cause}" for k, cause in packing.NO_DENSITY.items()}
+            if singular == "moments":
+                causes[packed.SUBSPACE] = f"the densities need full rank: {shown} is singular"
+            for number, cause in causes.items() if singular != "raise" else ():
+                fail(builder.icmp_signed("==", support, support.type(number)), cause)
+
+    return Call(types.none, emit)
+
+
+@functools.cache
+def _method(ty: DistributionType, name: str) -> types.BoundFunction | None:
+    family, kernel_name = ty.family, _ALIASES.get(name, name)
+    if name == "check":
+        return bound_method(ty, _type_check, _form(family, name))
+    if typer := _declared_typer(family, name):
+        return bound_method(ty, typer, _form(family, name))
+    if name == "entropy" and hasattr(family, name) and declaration.has_kernel(family, name):
+        return bound_method(ty, functools.partial(type_moment, name=name), _form(family, name))
+    special: dict[str, tuple[str, Typer]] = {
+        "loglik": ("loglik", methods.loglik),
+        "loglik_and_grad": ("score", gradients.loglik_and_grad),
+        "rvs": ("draw", sampling.rvs),
+        "draw": ("draw", sampling.draw),
+    }
+    needed, typer = special.get(
+        name, (kernel_name, functools.partial(methods.evaluate, kernel_name))
+    )
+    if not hasattr(family, name):
+        return None
+    if needed not in ty.kind.methods:
+        if needed in (*declaration.OPTIONAL_METHODS, *family._methods):
+            raise errors.TypingError(f"{family.__name__} has no {needed} kernel")
+        return None
+    if "missing" in _form(family, name).parameters:
+        typer = functools.partial(methods.evaluate_either, name)
+    return bound_method(ty, typer, _form(family, name))
+
+
+@kernel
+def _if_valid(fault: int, value: Real) -> Real:
+    return like(value, NAN) if fault else value
+
+
+def _reading(ty: StateType, inner: Call, *members: str) -> Call:
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        return inner.emit(context, builder, *[ty.get(builder, value, name) for name in members])
+
+    return Call(inner.returns, emit)
+
+
+def _constant(ty: types.Type, value: Any) -> Call:
+    return Call(ty, lambda context, builder, _: context.get_constant_generic(builder, ty, value))
+
+
+def _part(whole: DistributionType, name: str) -> Call:
+    ndim = whole.batch_ndim + len(whole.kind.members[name].axes)
+    kind = whole.kind.parts[name]
+    ty = whole.replace(kind=kind, ndims=throughout(kind, ndim), built_by="")
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        fault = whole.get(builder, value, "fault")
+        fault = builder.select(cgutils.is_null(builder, fault), fault, fault.type(UNKNOWN))
+        rest = [whole.get(builder, value, f"{name}__{member}") for member in list(ty.members)[1:]]
+        return context.make_tuple(builder, ty.state, [fault, *rest])
+
+    return lent(Call(ty, emit))
+
+
+def support_of(dist: DistributionType, support: Domain) -> Call:
+    """Return the call that gives a support, with any ends that it names from the distribution."""
+    ty = DomainType(support.template())
+    if dist.batch_ndim and dist.kind.ends:
+        raise errors.TypingError("pick one member of the batch first: write dist[i].support")
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        ends = [
+            context.cast(builder, dist.get(builder, value, end), dist.members[end], types.float64)
+            if isinstance(end, str)
+            else context.get_constant(types.float64, end)
+            for end in support.bounds or (NAN, NAN)
+        ]
+        return context.make_tuple(builder, ty.state, ends)
+
+    return Call(ty, emit)
+
+
+def _attribute(context: Any, ty: Any, name: str) -> Call | None:
+    if isinstance(ty, CovarianceType):
+        inner = covariance.attribute(context, ty.members["packed"], ty.form, name)
+        return inner and _reading(ty, inner, "packed")
+    kind = ty.kind
+    if name in kind.forms:
+        return covariance.matrix_of(context, ty, name)
+    if name in kind.lazy or inspect.isfunction(getattr(ty.family, name, None)):
+        return None
+    if typer := _declared_typer(ty.family, name):
+        return typer(context, ty)
+    if name in kind.parts:
+        return _part(ty, name)
+    if kind.details.get(name) is not None:
+        return _constant(typeof(kind.details[name]), kind.details[name])
+    declared = name in kind.members or isinstance(getattr(ty.family, name, None), Table)
+    if declared or name in ("batch_shape", "event_shape"):
+        return ty.lend(name)
+    if name == "valid":
+        return _reading(ty, Call(types.boolean, lambda _, b, x: cgutils.is_null(b, x)), "fault")
+    if name == "log_normalizer" and name in ty.members and not ty.batch_ndim:
+        return _reading(ty, call(_if_valid, context, types.int32, ty.real), "fault", name)
+    return support_of(ty, kind.support) if name == "support" else type_moment(context, ty, name)
+
+
+def python_only(owner: type, name: str) -> Any:
+    if hasattr(owner, name) and not name.startswith("_"):
+        raise errors.TypingError(
+            f"{owner.__name__}.{name} works only in Python: call it there, and pass the result in"
+        )
+
+
+def _refuse_override(family: Any, name: str) -> None:
+    """Refuse a member that a user's class defines in Python, as ours would give another result."""
+    owner = next((base for base in family.__mro__ if name in vars(base)), None)
+    if (
+        owner
+        and not are_ours(sources_of(owner))
+        and not isinstance(vars(owner)[name], Member | Table | Domain)
+        and not declaration.declared(family, name)
+    ):
+        raise errors.TypingError(
+            f"{owner.__name__}.{name} is written in Python, which compiled code cannot run:"
+            " call it there, or make it one of the family's kernels"
+        )
+
+
+@infer_getattr
+class _DistributionAttributes(AttributeTemplate):
+    key = DistributionType
+
+    def generic_resolve(self, ty: DistributionType, name: str) -> Any:
+        if name in _CPU_ONLY and on_cuda(self.context):
+            raise errors.TypingError(f"a CUDA kernel cannot call {name}: {_CPU_ONLY[name]}")
+        _refuse_override(ty.family, name)
+        if found := _attribute(self.context, ty, name):
+            return found.returns
+        method = _method(ty, name) or python_only(ty.family, name)
+        if method and on_cuda(self.context):
+            _require_one(ty, f"{name}(...)")
+        return method
+
+
+@functools.cache
+def _covariance_method(ty: CovarianceType, name: str) -> types.BoundFunction:
+    return bound_method(ty, functools.partial(covariance.method, name), _form(Covariance, name))
+
+
+@infer_getattr
+class _CovarianceAttributes(AttributeTemplate):
+    key = CovarianceType
+
+    def generic_resolve(self, ty: CovarianceType, name: str) -> Any:
+        if name in covariance.METHODS:
+            return _covariance_method(ty, name)
+        found = _attribute(self.context, ty, name)
+        return found.returns if found else python_only(Covariance, name)
+
+
+@imputils.lower_getattr_generic(DistributionType)
+@imputils.lower_getattr_generic(CovarianceType)
+def _read(context: Any, builder: Any, ty: StateType, value: Any, name: str) -> Any:
+    found = _attribute(context, ty, name)
+    assert found is not None
+    stamp(context, builder)
+    return found.emit(context, builder, value)
+
+
+def _without_class(construct: Typer, context: Any, cls: ClassType, *given: Any) -> Call:
+    inner = construct(context, *given)
+    assert inner is not None
+    return Call(inner.returns, lambda c, builder, _, *values: inner.emit(c, builder, *values))
+
+
+@functools.cache
+def _class_method(ty: ClassType, name: str) -> types.BoundFunction | None:
+    function: Any = getattr(getattr(ty.owner, name, None), "__func__", None)
+    forms = {
+        form.method: form
+        for form in (structures.CHOLESKY, structures.PRECISION, structures.DIAGONAL)
+    }
+    typer: Typer
+    if ty.owner is Covariance and name in forms:
+        typer = functools.partial(
+            _without_class, functools.partial(covariance.construct, forms[name])
+        )
+    elif ty.owner is Covariance and name == structures.LOW_RANK.method:
+        typer = functools.partial(_without_class, covariance.construct_low_rank)
+    elif ty.owner is Domain and name == "between":
+        typer = functools.partial(_without_class, domains.type_between)
+    elif function and (own := _declared_typer(ty.owner, name)):
+        typer = functools.partial(own)
+    else:
+        return None
+    literals = has_counts(ty.owner)
+    form = inspect.signature(function)
+    return types.BoundFunction(template(typer, typer, form, literals), ty)
+
+
+@infer_getattr
+class _ClassAttributes(AttributeTemplate):
+    key = ClassType
+
+    def generic_resolve(self, ty: ClassType, name: str) -> Any:
+        if hasattr(ty.owner, "_members") and inspect.isfunction(getattr(ty.owner, name, None)):
+            raise errors.TypingError(unbound.advice(ty.owner, name))
+        return _class_method(ty, name) or python_only(ty.owner, name)
+
+
+def type_index(context: Any, ty: Any, index: types.Type) -> Call:
+    """Type ``it[i]``. An index out of range gives a distribution that is not valid."""
+    indices = list(index) if isinstance(index, types.BaseTuple) else [index]
+    if len(indices) > ty.batch_ndim or not all(isinstance(i, types.Integer) for i in indices):
+        raise errors.TypingError(f"index with integers, at most {ty.batch_ndim}, not with {index}")
+    if isinstance(ty, CovarianceType):
+        raise errors.TypingError(
+            "index a Covariance in Python, or a distribution that holds it here"
+        )
+    _refuse_override(ty.family, "__getitem__")
+    result = ty.replace(ndims=tuple(min(own, ty.batch_ndim - len(indices)) for own in ty.ndims))
+
+    def emit(context: Any, builder: Any, value: Any, given: Any) -> Any:
+        zero = cgutils.intp_t(0)
+        raw = (
+            cgutils.unpack_tuple(builder, given) if isinstance(index, types.BaseTuple) else [given]
+        )
+        fault, places = ty.get(builder, value, "fault"), []
+        shape = cgutils.unpack_tuple(builder, ty.get(builder, value, "batch_shape"))
+        for each, each_ty, length in zip(raw, indices, shape, strict=False):
+            i = context.cast(builder, each, each_ty, types.intp)
+            i = builder.select(builder.icmp_signed("<", i, zero), builder.add(i, length), i)
+            inside = builder.icmp_unsigned("<", i, length)
+            fault = builder.select(inside, fault, fault.type(OUT_OF_RANGE))
+            places.append(i)
+
+        def pick(name: str) -> Any:
+            whole, whole_ty = ty.get(builder, value, name), ty.members[name]
+            if name.rpartition("__")[2] == "batch_shape":
+                rest = cgutils.unpack_tuple(builder, whole)[len(places) :]
+                return context.make_tuple(builder, result.members[name], rest)
+            if not (
+                count := getattr(whole_ty, "ndim", 0) - getattr(result.members[name], "ndim", 0)
+            ):
+                return imputils.impl_ret_borrowed(context, builder, whole_ty, whole)
+            position = types.UniTuple(types.intp, count)
+            array = context.make_array(whole_ty)(context, builder, whole)
+            # A broadcast axis has length 1, so it falls back to 0 like an index out of range.
+            own = [
+                builder.select(builder.icmp_unsigned("<", i, length), i, zero)
+                for i, length in zip(
+                    places[-count:], cgutils.unpack_tuple(builder, array.shape), strict=False
+                )
+            ]
+            getitem = context.get_function(
+                operator.getitem, signature(result.members[name], whole_ty, position)
+            )
+            return getitem(builder, (whole, context.make_tuple(builder, position, own)))
+
+        return context.make_tuple(builder, result.state, [fault, *map(pick, list(ty.members)[1:])])
+
+    return Call(result, emit)
+
+
+def type_len(context: Any, ty: DistributionType) -> Call:
+    """Type ``len(batch)``."""
+    if not ty.batch_ndim:
+        raise errors.TypingError("a distribution with no batch axes has no len()")
+    return _reading(
+        ty, Call(types.intp, lambda _, b, shape: b.extract_value(shape, 0)), "batch_shape"
+    )
+
+
+expose_operator(operator.getitem, DistributionType, type_index)
+expose_operator(operator.getitem, CovarianceType, type_index)
+expose_operator(len, DistributionType, type_len)
+for _truth in bool, operator.truth:
+    expose_operator(
+        _truth, DistributionType, lambda *_: Call(types.boolean, lambda *_: cgutils.true_bit)
+    )

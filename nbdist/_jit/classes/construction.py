@@ -1,0 +1,320 @@
+"""Emit the steps that copy, check and derive a distribution's fields."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils, types
+
+from nbdist._core import declaration
+from nbdist._core.binding import bind
+from nbdist._core.covariance.structures import MATRIX
+from nbdist._core.domains import Domain
+from nbdist._core.members import Parameter
+from nbdist._jit import Array, Real, kernel, view
+from nbdist._jit.classes import covariance, names
+from nbdist._jit.classes.grids import Grid, emit_broadcast, lengths_of, shape_type
+from nbdist._jit.classes.types import CovarianceType, DistributionType
+from nbdist._jit.compiler import call
+from nbdist._jit.decorator import wrapping
+from nbdist._jit.loops.formula import TOTAL, Formula, formula_of
+from nbdist._jit.primitives import uncounted
+from nbdist._jit.scratch import type_cell
+from nbdist.kernels.covariance import packed
+
+
+@kernel(allocates=True)
+def _room(shape: tuple[int, ...], unit: Real) -> Array:
+    """Return a new array. An empty batch has a member behind it, for a bad index to land on."""
+    size = least = 1
+    for length in shape:
+        size, least = size * length, least * max(length, 1)
+    if size:
+        return np.empty(shape, type(unit))
+    return np.zeros(least, type(unit))[:0].reshape(shape)
+
+
+@kernel(allocates=True)
+def _copy_batch(array: Array, unit: Real) -> Array:
+    out = _room(array.shape, unit)
+    source, target = array.ravel(), view(out, 0, (out.size,))
+    for i in range(np.uint64(len(target))):
+        target[i] = source[i]
+    return out
+
+
+@kernel(allocates=True)
+def _lift(value: Array | Real, unit: Real) -> Array:
+    """Give a field a first batch axis, of length 1."""
+    array = np.asarray(value)
+    return array.astype(type(unit)).reshape((1,) + array.shape)
+
+
+@kernel(allocates=True)
+def _copy(array: Array, unit: Real) -> Array:
+    out = np.empty(array.shape, type(unit))
+    if array.ndim == 1:
+        for i in range(np.uint64(len(array))):
+            out[i] = array[i]
+    else:
+        for index in np.ndindex(array.shape):
+            out[index] = array[index]
+    return out
+
+
+@kernel(allocates=True)
+def _filled(shape: tuple[int, ...], value: Real) -> Array:
+    return np.full(shape, value)
+
+
+@functools.cache
+def _all_accepted(domain: Domain) -> Any:
+    accepts: Any = domain.accepts
+    rank = domain.rank
+
+    @wrapping(accepts, tag=rank)
+    def all_accepted(array: Array) -> bool:
+        accepted, d, flat = True, array.shape[-1], view(array, 0, (array.size,))
+        if rank == 0:
+            for i in range(np.uint64(len(flat))):
+                accepted &= accepts(flat[i])
+        else:
+            for start in range(0, array.size, d**rank):
+                if rank == 1:
+                    accepted &= accepts(view(array, start, (d,)), 0.0)
+                else:
+                    accepted &= accepts(view(array, start, (d, d)), 0.0)
+        return accepted
+
+    return all_accepted
+
+
+@kernel
+def _counts_all(count: Array, shape: tuple[int, ...]) -> bool:
+    size = 1
+    for length in shape:
+        size *= length
+    return count[()] == size
+
+
+@functools.cache
+def _derive_with_memory(function: Any, takes_out: bool) -> Any:
+    work = function.work
+
+    @wrapping(function, allocates=True)
+    def derive(shape: tuple[int, ...], size: int, unit: Real, *fields: Any) -> Any:
+        if not takes_out:
+            return function(*fields, np.empty(work * size, type(unit)))
+        out = np.empty(shape, type(unit))
+        if work:
+            function(*fields, out, np.empty(work * size, type(unit)))
+        else:
+            function(*fields, out)
+        return out
+
+    return derive
+
+
+def batch_ndim(member: Any, ty: types.Type) -> int:
+    """Return how many batch axes the argument for a member has."""
+    if isinstance(ty, types.Array):
+        return ty.ndim - len(member.axes)
+    return ty.batch_ndim if isinstance(ty, CovarianceType) else 0
+
+
+Typed = tuple[types.Type, Any]
+
+
+class Construction:
+    """Emits the steps of one constructor call."""
+
+    def __init__(self, ty: DistributionType, context: Any, builder: Any) -> None:
+        self.ty, self.kind, self.context, self.builder = ty, ty.kind, context, builder
+        self.unit = ty.real, context.get_constant(ty.real, 1.0)
+        self.state: dict[str, Any] = {
+            "fault": cgutils.int32_t(0),
+            "names_": names.TOKEN(names.BUILT),
+        }
+        self.lengths: dict[str, Any] = {}
+        self.batches: list[list[Any]] = []
+
+    def run(self, function: Any, *args: Typed) -> Typed:
+        inner = call(function, self.context, *[ty for ty, _ in args])
+        return inner.returns, inner.emit(self.context, self.builder, *[value for _, value in args])
+
+    def field(self, name: str) -> Typed:
+        return self.ty.members[name], self.state[name]
+
+    def shape(self, axes: Any) -> Typed:
+        """Return a shape, from letters, integers and emitted lengths."""
+
+        def length(axis: Any) -> Any:
+            if isinstance(axis, tuple):
+                return functools.reduce(self.builder.add, map(length, axis))
+            if isinstance(axis, str):
+                return self.lengths[axis]
+            return cgutils.intp_t(axis) if isinstance(axis, int) else axis
+
+        lengths = list(map(length, axes))
+        ty = shape_type(len(lengths))
+        return ty, self.context.make_tuple(self.builder, ty, lengths)
+
+    def record(self, key: Any, which: Any) -> None:
+        """Keep the first fault: `which` is 0 for none, 1 for `key`, and 2 for the one after it."""
+        builder, earlier = self.builder, self.state["fault"]
+        which = (
+            builder.trunc(which, earlier.type)
+            if which.type.width > 32
+            else builder.zext(which, earlier.type)
+        )
+        fault = builder.add(which, earlier.type(list(self.kind.faults).index(key) - 1))
+        first = builder.and_(cgutils.is_null(builder, earlier), cgutils.is_not_null(builder, which))
+        self.state["fault"] = builder.select(first, fault, earlier)
+
+    def require(self, key: Any, accepts: Any, *args: Typed) -> None:
+        self.record(key, self.builder.not_(self.run(accepts, *args)[1]))
+
+    def emit(self, arguments: dict[str, Typed]) -> Any:
+        ty, kind, context, builder = self.ty, self.kind, self.context, self.builder
+        for name in kind.members:
+            self.measure(name, *arguments[name])
+        batch = emit_broadcast(context, builder, self.batches, f"{ty.family.__name__}'s parameters")
+        self.state |= {
+            "batch_shape": self.shape(batch)[1],
+            "event_shape": self.shape(kind.event_axes)[1],
+        }
+        size = functools.reduce(
+            builder.mul, map(self.lengths.get, kind.event_axes), cgutils.intp_t(1)
+        )
+        for name, member in kind.members.items():
+            if name in kind.parts:
+                self.take_part(name, *arguments[name])
+            elif name in kind.forms:
+                self.take_matrix(name, *arguments[name])
+            elif isinstance(member, Parameter):
+                self.take_parameter(member, *arguments[name])
+        for name in kind.derived:
+            bound = bind(kind, name)
+            function, args = bound.formula.function, list(map(self.field, bound.fields))
+            if batch := self.batch_of(bound.fields):
+                out = self.run(_room, self.shape([*batch, *kind.axes_of(name)]), self.unit)
+                work = [(types.intp, builder.mul(size, size.type(bound.work)))] * bool(bound.work)
+                tail = [out, *work] if bound.takes_out else [*work, out]
+                self.sweep(bound.formula, batch, *args, *tail)
+                self.state[name] = context.cast(builder, out[1], out[0], ty.members[name])
+                continue
+            if bound.takes_out or bound.work:
+                function = _derive_with_memory(function, bound.takes_out)
+                args = [self.shape(kind.axes_of(name)), (types.intp, size), self.unit, *args]
+            found, value = self.run(function, *args)
+            self.state[name] = context.cast(builder, value, found, ty.members[name])
+        for k, condition in enumerate(kind.family.constraints):
+            fields = declaration.arguments(condition.accepts)
+            if batch := self.batch_of(fields):
+                count = type_cell(context)
+                passed = count.returns, count.emit(context, builder)
+                formula = formula_of(condition.accepts, *map(kind.slot, fields), TOTAL)
+                self.sweep(formula, batch, *map(self.field, fields), passed)
+                self.require(k, _counts_all, passed, self.shape(batch))
+            else:
+                self.require(k, condition.accepts, *map(self.field, fields))
+        return context.make_tuple(builder, ty.state, [self.state[name] for name in ty.members])
+
+    def batch_of(self, fields: tuple[str, ...]) -> list[Any]:
+        """Emit the batch shape to which some fields broadcast."""
+        shapes = [lengths_of(self.context, self.builder, *self.field(name)) for name in fields]
+        ranks = [self.kind.slot(name).rank for name in fields]
+        shapes = [shape[: len(shape) - rank] for shape, rank in zip(shapes, ranks, strict=True)]
+        return emit_broadcast(self.context, self.builder, shapes, "the parameters")
+
+    def sweep(self, formula: Formula, batch: list[Any], *operands: Typed) -> None:
+        tys, values = zip(*operands, strict=True)
+        grid = Grid(formula, self.ty.real, len(batch), self.context, tys)
+        grid.emit(self.context, self.builder, batch, values)
+
+    def measure(self, name: str, ty: types.Type, value: Any) -> None:
+        """Check that the axes agree, before anything is allocated."""
+        kind, context, builder = self.kind, self.context, self.builder
+        axes, shape = kind.members[name].axes, []
+        if isinstance(ty, CovarianceType):
+            stack = ty.members["packed"], ty.get(builder, value, "packed")
+            shape = lengths_of(context, builder, *stack)[:-1]
+            shape += [self.run(packed.common_dimension, stack)[1]] * 2
+        elif isinstance(ty, DistributionType):
+            axes += kind.event_axes if name == kind.point_part else ""
+            for member in "batch_shape", "event_shape":
+                shape += cgutils.unpack_tuple(
+                    builder, ty.get(builder, value, member), len(ty.members[member])
+                )
+        elif isinstance(ty, types.Array):
+            shape = lengths_of(context, builder, ty, value)
+        elif axes and not isinstance(kind.members[name], Parameter):
+            omitted = isinstance(ty, types.Omitted)
+            self.state[name] = (
+                cgutils.intp_t(ty.value)
+                if omitted
+                else context.cast(builder, value, ty, types.intp)
+            )
+            shape = [self.state[name]]
+        split = batch_ndim(kind.members[name], ty)
+        self.batches.append(shape[:split])
+        for axis, length in zip(axes, shape[split:], strict=False):
+            differs = builder.icmp_signed("!=", length, self.lengths.setdefault(axis, length))
+            empty = builder.icmp_signed("<", length, length.type(1))
+            with cgutils.if_unlikely(builder, builder.or_(differs, empty)):
+                message = f"{kind.family.__name__}: {name} is empty, or its shape does not fit"
+                context.call_conv.return_user_exc(builder, ValueError, (message,))
+
+    def take_parameter(self, parameter: Parameter, ty: types.Type, value: Any) -> None:
+        name, accepts = parameter.name, parameter.domain.accepts
+        if isinstance(ty, types.Array):
+            value = uncounted(self.context, self.builder, ty, value)
+            copy = _copy_batch if batch_ndim(parameter, ty) else _copy
+            value, accepts = (
+                self.run(copy, (ty, value), self.unit)[1],
+                _all_accepted(parameter.domain),
+            )
+        elif isinstance(ty, types.Omitted):
+            value = self.context.get_constant(self.ty.real, float(ty.value))
+        else:
+            value = self.context.cast(self.builder, value, ty, self.ty.real)
+        if parameter.axes and not isinstance(ty, types.Array):
+            value = self.run(_filled, self.shape(parameter.axes), (self.ty.real, value))[1]
+            accepts = _all_accepted(parameter.domain)
+        self.state[name] = value
+        self.require(name, accepts, self.field(name))
+
+    def own(self, ty: types.Type, value: Any, wanted: types.Type) -> Any:
+        """Return a new reference to another object's member, in this one's precision."""
+        if getattr(ty, "ndim", 0) < getattr(wanted, "ndim", 0):
+            return self.run(_lift, (ty, value), self.unit)[1]
+        if isinstance(ty, types.Array) and ty != wanted:
+            return self.run(_copy, (ty, value), self.unit)[1]
+        if self.context.enable_nrt:
+            self.context.nrt.incref(self.builder, ty, value)
+        return self.context.cast(self.builder, value, ty, wanted)
+
+    def take_part(self, name: str, ty: DistributionType, value: Any) -> None:
+        for member, member_type in list(ty.members.items())[1:]:
+            found, key = ty.get(self.builder, value, member), f"{name}__{member}"
+            self.state[key] = self.own(member_type, found, self.ty.members[key])
+        self.record((name, 1), ty.get(self.builder, value, "fault"))
+
+    def take_matrix(self, name: str, ty: types.Type, value: Any) -> None:
+        context, builder, wanted = self.context, self.builder, self.ty.members[name]
+        as_spark = self.kind.singular == "spark"
+        if isinstance(ty, CovarianceType):
+            value = self.own(ty.members["packed"], ty.get(builder, value, "packed"), wanted)
+        else:
+            packer = covariance.packer(MATRIX, ty.dtype == types.float32, self.ty.real, as_spark)
+            packer = covariance.over_stack(packer, 2, wanted.ndim - 1)
+            value = self.run(packer, (ty, uncounted(context, builder, ty, value)))[1]
+        if as_spark:
+            adapter = covariance.adapter(self.kind.forms[name], self.ty.real)
+            adapter = covariance.over_stack(adapter, 1, wanted.ndim - 1)
+            plain, value = value, self.run(adapter, (wanted, value))[1]
+            context.nrt.decref(builder, wanted, plain)
+        self.state[name] = value
+        needs_inverse = types.boolean, cgutils.bool_t(self.kind.singular == "raise")
+        fault = packed.first_fault if wanted.ndim > 1 else packed.fault
+        self.record((name, packed.SINGULAR), self.run(fault, (wanted, value), needs_inverse)[1])

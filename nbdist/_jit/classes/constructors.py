@@ -1,0 +1,163 @@
+"""Build distributions in compiled code. A bad value is recorded as a fault; a bad shape raises."""
+
+import functools
+from typing import Any
+
+from numba.core import errors, types
+from numba.core.datamodel import models, register_default
+from numba.core.typing.templates import infer_global
+
+from nbdist._core import declaration
+from nbdist._core.covariance.covariance import Covariance
+from nbdist._core.covariance.structures import MATRIX
+from nbdist._core.domains import Domain
+from nbdist._core.kinds import kind_of
+from nbdist._core.members import (
+    Bound,
+    Dimension,
+    Function,
+    MatrixParameter,
+    Parameter,
+    Part,
+    Singular,
+)
+from nbdist._core.wiring import Argument, wiring
+from nbdist._jit.calls import Call, on_cuda, template
+from nbdist._jit.classes import covariance
+from nbdist._jit.classes.construction import Construction, batch_ndim
+from nbdist._jit.classes.names import emit_derived
+from nbdist._jit.classes.types import CovarianceType, DistributionType
+from nbdist._jit.public import number_type, precision_of_count
+from nbdist._jit.sources import EVERYTHING, are_ours, sources_of
+
+
+class ClassType(types.Function):
+    """The type of one of our classes, which is called to construct and has class methods."""
+
+    def __init__(self, constructor: Any) -> None:
+        super().__init__(constructor)
+        self.owner = self.typing_key
+        self.name += f"@{EVERYTHING[:8]}"
+        self.storable = are_ours(sources_of(self.owner))
+
+
+register_default(ClassType)(models.OpaqueModel)
+
+
+def has_counts(cls: type) -> bool:
+    """Tell whether a class has an integer parameter, whose value as a literal sets a precision."""
+    members = getattr(cls, "_members", {}).values()
+    return any(isinstance(each, Parameter) and each.domain.whole for each in members)
+
+
+def register(cls: type) -> None:
+    """Let compiled code call a class."""
+    infer_global(
+        cls, ClassType(template(cls, functools.partial(_construct, cls), literals=has_counts(cls)))
+    )
+
+
+def _construct(cls: Any, context: Any, *args: types.Type) -> Call:
+    if cls is Covariance:
+        return covariance.construct(MATRIX, context, *args)
+    if cls is Domain:
+        raise errors.TypingError("in compiled code, build a Domain with Domain.between")
+    names = declaration.arguments(cls)
+    given: dict[str, Any] = dict(zip(names, args, strict=True))
+    if method := declaration.declared(cls, "__init__"):
+        places, given = {name: k for k, name in enumerate(names)}, method.compiled(**given)
+    elif (wired := wiring(cls)) is not None:
+        passed = {k: v.name for k, v in wired.items() if isinstance(v, Argument)}
+        places = {k: names.index(name) for k, name in passed.items()}
+        given = {k: given[passed[k]] if k in passed else types.Omitted(v) for k, v in wired.items()}
+    else:
+        raise errors.TypingError(
+            f"compiled code cannot run {cls.__name__}.__init__, which does more than pass its"
+            " arguments on: build it in Python, and pass it in"
+        )
+    result = _result_type(cls, context, given)
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        arguments = {k: (ty, values[places[k]] if k in places else None) for k, ty in given.items()}
+        return Construction(result, context, builder).emit(arguments)
+
+    return Call(result, emit)
+
+
+def construct_like(context: Any, dist: DistributionType, changes: dict[str, types.Type]) -> Call:
+    """Return the call that builds a distribution from another, and new values for some members.
+
+    If the other is not valid, it keeps that fault.
+    """
+    kept = [name for name in dist.kind.members if name not in changes]
+    given = {
+        name: types.Omitted(dist.kind.singular) if isinstance(m, Singular) else dist.members[name]
+        for name, m in dist.kind.members.items()
+        if name in kept
+    } | changes
+    result = _result_type(dist.family, context, given)
+
+    def emit(context: Any, builder: Any, other: Any, *values: Any) -> Any:
+        found = {k: dist.get(builder, other, k) for k in kept if k in dist.members}
+        found.update(zip(changes, values, strict=True))
+        construction = Construction(result, context, builder)
+        construction.state["fault"] = dist.get(builder, other, "fault")
+        construction.state["names_"] = emit_derived(builder, dist.get(builder, other, "names_"))
+        return construction.emit({k: (ty, found.get(k)) for k, ty in given.items()})
+
+    return Call(result, emit)
+
+
+def _describe(name: str, member: Any, ty: types.Type) -> tuple[types.Type | None, Any]:
+    """Check an argument's type, and return the precision that it asks for and its detail."""
+    omitted = isinstance(ty, types.Omitted)
+    if isinstance(member, MatrixParameter) and isinstance(ty, CovarianceType):
+        if cause := member.refusal(ty.form):
+            raise errors.TypingError(cause)
+        return ty.real, ty.form
+    if isinstance(member, Bound) and (omitted or number_type(ty)):
+        return None, None
+    if isinstance(member, MatrixParameter | Parameter) and member.axes:
+        covariance.require_array(name, ty, len(member.axes), stacked=True)
+        return number_type(ty.dtype), MATRIX if isinstance(member, MatrixParameter) else None
+    if isinstance(member, Parameter):
+        real = number_type(ty.dtype) if isinstance(ty, types.Array) and ty.ndim else ty
+        if not isinstance(ty.value, int | float) if omitted else not (real and number_type(real)):
+            raise errors.TypingError(f"{name} must be a number or a real array, not {ty}")
+        if member.domain.whole and not omitted:
+            return precision_of_count(real), None
+        return None if omitted else real, None
+    if isinstance(member, Dimension):
+        if not (isinstance(ty.value, int) if omitted else isinstance(ty, types.Integer)):
+            raise errors.TypingError(f"{name} must be an integer, not {ty}")
+        return None, None
+    if isinstance(member, Part):
+        if not isinstance(ty, DistributionType) or ty.batch_ndim != len(member.axes):
+            wanted = "a batch with one axis" if member.axes else "one distribution"
+            raise errors.TypingError(f"in compiled code, {name} must be {wanted}, not {ty}")
+        return ty.real, ty.kind
+    if isinstance(member, Function):
+        if not hasattr(ty, "dispatcher"):
+            raise errors.TypingError(f"{name} must be an @njit function, not {ty}")
+        return None, ty.dispatcher
+    if not isinstance(ty, types.Omitted | types.StringLiteral):
+        raise errors.TypingError(f"write {name}= as a literal, one of {member.choices}")
+    if (mode := ty.value if omitted else ty.literal_value) not in member.choices:
+        raise errors.TypingError(f"{name} must be one of {member.choices}, not {mode!r}")
+    return None, mode
+
+
+def _result_type(family: Any, context: Any, given: dict[str, types.Type]) -> DistributionType:
+    members = family._members
+    described = [_describe(name, member, given[name]) for name, member in members.items()]
+    kind = kind_of(family, tuple(detail for _, detail in described))
+    own = [field for field in kind.fields if "__" not in field]
+    ndims = tuple(batch_ndim(member, given[name]) for name, member in members.items())
+    if kind.parts and any(ndims):
+        raise errors.TypingError(f"build a batch of {family.__name__} in Python, and pass it in")
+    if on_cuda(context) and (
+        any(ndims) or kind.rank or any(kind.slot(field).rank for field in own)
+    ):
+        advice = "build it in Python, and pass nbdist.cuda.to_device(dist)"
+        raise errors.TypingError(f"a CUDA kernel cannot build a {family.__name__}: {advice}")
+    return DistributionType(kind, number_type(*[real for real, _ in described if real]), ndims)

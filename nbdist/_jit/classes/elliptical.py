@@ -1,0 +1,311 @@
+"""The members that the multivariate normal and t have in compiled code, beyond their kernels."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import errors, types
+
+from nbdist._core.covariance.structures import MATRIX
+from nbdist._jit import Array, Real, kernel, strong, zero
+from nbdist._jit.calls import Call, cached, on_cuda, primitive
+from nbdist._jit.classes import covariance
+from nbdist._jit.classes.attributes import python_only
+from nbdist._jit.classes.constructors import construct_like
+from nbdist._jit.classes.types import DistributionType, member
+from nbdist._jit.compiler import call, forward
+from nbdist._jit.decorator import named
+from nbdist._jit.numbers import weak
+from nbdist._jit.public import number_type
+from nbdist._jit.scratch import fill_nan, fresh
+from nbdist.kernels import multivariate_t
+from nbdist.kernels.covariance import packed
+from nbdist.kernels.linalg.vectors import dot
+from nbdist.kernels.special.elementary import INF, NAN
+
+
+@kernel(allocates=True)
+def _checked(positions: Any, d: int) -> Array:
+    chosen, seen = np.empty(len(positions), np.intp), np.zeros(d, np.bool_)
+    for k in range(len(chosen)):
+        i = np.intp(positions[k])
+        if not -d <= i < d or seen[i]:
+            raise ValueError("indices must be distinct, and in range")
+        chosen[k], seen[i] = i % d, True
+    return chosen
+
+
+@kernel(allocates=True)
+def _from_integer(position: int, d: int) -> Array:
+    return _checked((position,), d)
+
+
+@kernel(allocates=True)
+def _from_slice(positions: slice, d: int) -> Array:
+    return np.arange(d)[positions].copy()
+
+
+@kernel(allocates=True)
+def _from_range(positions: range, d: int) -> Array:
+    return _checked(np.arange(positions.start, positions.stop, positions.step), d)
+
+
+@kernel(allocates=True)
+def _from_mask(mask: Any, d: int) -> Array:
+    if len(mask) != d:
+        raise ValueError("the mask must have an item for each coordinate")
+    return np.flatnonzero(np.asarray(mask))
+
+
+def _type_coordinates(context: Any, indices: types.Type, d: types.Type) -> Call:
+    item = getattr(indices, "dtype", None) if getattr(indices, "ndim", 1) == 1 else None
+    function: Any
+    if isinstance(indices, types.SliceType | types.Integer):
+        function = _from_integer if isinstance(indices, types.Integer) else _from_slice
+    elif isinstance(indices, types.RangeType):
+        function = _from_range
+    elif isinstance(item, types.Boolean | types.Integer):
+        function = _checked if isinstance(item, types.Integer) else _from_mask
+    else:
+        raise errors.TypingError(f"indices must be integers, a mask or a slice, not {indices}")
+    return call(function, context, indices, d)
+
+
+@primitive(_type_coordinates)
+def _coordinates(indices: Any, d: int) -> Array:
+    """Do as `closure.coordinates`."""
+
+
+class _Maps(NamedTuple):
+    marginal: Any
+    affine: Any
+    conditional: Any
+
+
+@cached
+def _source(dist: DistributionType) -> Any:
+    """Return the kernel that gives a distribution's matrix in float64, without Spark's cutoff."""
+    name, narrow = dist.family._matrix, dist.real == types.float32
+    form, as_spark = dist.kind.forms[name].plain, dist.kind.singular == "spark"
+    read, given = covariance.whole(name), covariance.given_of(form)
+    pack = covariance.packer(form, narrow, types.float64)
+
+    def source(dist: Any) -> Array:
+        cov = read(dist)
+        if as_spark:  # noqa: SIM102 (Numba prunes this test, but not half of one)
+            if cov[packed.SUPPORT] == packed.PROJECTED:
+                plain = pack(given(cov))
+                if packed.is_valid(plain):
+                    return plain
+        if narrow:
+            return cov.astype(np.float64)
+        return cov
+
+    return kernel(allocates=True)(named(source, pack, dist.kind, dist.real))
+
+
+@cached
+def _maps(dist: DistributionType, real: types.Type, coarse: bool) -> _Maps:
+    """Return the three methods, with results in `real`. Some input is float32 if `coarse`."""
+    family, source = dist.family, _source(dist)
+    centre_name, form = family._centre, dist.kind.forms[family._matrix].derived
+    structure, is_t = form.structure, "df" in family._members
+    sizes, factors, unpack = structure.sizes, structure.factors, form.unpack
+    select, transform = structure.select, structure.transform
+    regress, rescale = structure.regress, structure.rescale
+    hold, seal = covariance.holder(form), covariance.sealer(form, real)
+    hold_dense, seal_dense = covariance.holder(MATRIX), covariance.sealer(MATRIX, real)
+    held, epsilon = np.float64(dist.real == types.float32), np.float64(np.finfo("df"[coarse]).eps)
+    flag, number = np.float64(coarse), np.dtype(str(real)).type
+
+    def type_rebuilt(context: Any, dist: DistributionType, *changes: types.Type) -> Call:
+        names = centre_name, family._matrix, "df"
+        return construct_like(context, dist, dict(zip(names, changes, strict=False)))
+
+    @primitive(type_rebuilt)
+    def rebuilt(*args: Any) -> Any:
+        """Return the distribution with a new centre and matrix, and perhaps `df`."""
+
+    def marginal(dist: Any, indices: Any) -> Any:
+        cov, loc = source(dist), member(dist, centre_name)
+        chosen, k = _coordinates(indices, len(loc)), factors(cov)
+        if not len(chosen):
+            raise ValueError("indices must name at least one coordinate")
+        out, centre = fresh(sizes(len(chosen), k).packed), np.empty(len(chosen), number)
+        for i in range(len(chosen)):
+            centre[i] = loc[chosen[i]]
+        status = cov[packed.STATUS] or select(cov, chosen, held, out)
+        return rebuilt(dist, centre, hold(seal(status, len(chosen), k, _blank(status, out))))
+
+    def affine(dist: Any, A: Array, b: Any) -> Any:
+        cov, loc, m = source(dist), member(dist, centre_name), len(A)
+        shifts = _as_vector(b)
+        if not m or A.shape[1] != len(loc) or len(shifts) not in (1, m):
+            raise ValueError("the shape of A or b does not fit the distribution")
+        out, centre = fresh(packed.length(m, m)), np.empty(m, number)
+        for i in range(m):
+            centre[i] = dot(A[i], loc) + shifts[i % len(shifts)]
+        status = cov[packed.STATUS] or transform(cov, A, held, flag, out)
+        return rebuilt(dist, centre, hold_dense(seal_dense(status, m, 0, _blank(status, out))))
+
+    def conditional(dist: Any, indices: Any, values: Any) -> Any:
+        cov, loc = source(dist), member(dist, centre_name)
+        given, x, k = _coordinates(indices, len(loc)), _as_vector(values), factors(cov)
+        rest = _others(given, len(loc))
+        if not len(rest) or len(x) != len(given):
+            raise ValueError("indices must leave a coordinate free, and have a value each")
+        own, m = sizes(len(given), k), len(rest)
+        block, gain, out = fresh(own.packed), fresh((m, own.latent)), fresh(sizes(m, k).packed)
+        whitened, before = np.zeros(own.observed), np.empty((2, len(given)))
+        for j in range(len(given)):
+            before[0, j], before[1, j] = loc[given[j]], epsilon * abs(x[j])
+        status, length, rank = cov[packed.STATUS], strong(0.0), strong(0.0)
+        if not len(given):
+            status = status or select(cov, rest, held, out)
+            gain.fill(strong(0.0))
+        else:
+            status = status or regress(cov, given, rest, before[1], held, block, gain, out)
+            if not status:
+                length = unpack(block).observe(x, before[0], epsilon, whitened)
+                rank = block[packed.RANK]
+        if not status and rank < len(given) and not length < INF:
+            status = strong(packed.OFF_SUPPORT)
+        centre = np.empty(m, number)
+        for i in range(m):
+            centre[i] = loc[rest[i]] + (0.0 if status else dot(gain[i], whitened))
+        if not (status or length < INF):
+            fill_nan(centre)
+        if is_t:
+            df, residual = strong(member(dist, "df")), out
+            if not status:
+                out = fresh(len(residual))
+                status = rescale(residual, multivariate_t.conditional_factor(df, rank, length), out)
+            matrix = hold(seal(status, m, k, _blank(status, out)))
+            return rebuilt(dist, centre, matrix, number(df + rank))
+        return rebuilt(dist, centre, hold(seal(status, m, k, _blank(status, out))))
+
+    parts = source, select, seal, real, coarse
+    return _Maps(
+        *[kernel(allocates=True)(named(f, *parts)) for f in (marginal, affine, conditional)]
+    )
+
+
+@kernel(allocates=True)
+def _blank(status: Real, out: Array) -> Array:
+    """Return a packed result, in which nothing is left unwritten if it failed."""
+    if status != packed.OK:
+        fill_nan(out)
+    return out
+
+
+@kernel(allocates=True)
+def _others(given: Array, d: int) -> Array:
+    rest, count = np.arange(d), 0
+    for i in given:
+        rest[i] = -1
+    for i in range(d):
+        if rest[i] >= 0:
+            rest[count], count = i, count + 1
+    return rest[:count]
+
+
+@kernel(allocates=True)
+def _from_number(value: Real) -> Array:
+    return np.full(1, strong(zero(value) + value), np.float64)
+
+
+@kernel(allocates=True)
+def _from_sequence(values: Any) -> Array:
+    vector = np.empty(len(values))
+    for k in range(len(vector)):
+        vector[k] = values[k]
+    return vector
+
+
+@kernel(allocates=True)
+def _from_mixed_tuple(values: Any) -> Array:
+    return _from_sequence(np.array(values))
+
+
+def _type_as_vector(context: Any, ty: types.Type) -> Call:
+    if isinstance(ty, types.Tuple) and len(ty) and all(map(number_type, ty)):
+        return call(_from_mixed_tuple, context, ty)
+    if hasattr(ty, "dtype") and getattr(ty, "ndim", 1) == 1 and number_type(ty.dtype):
+        return call(_from_sequence, context, ty)
+    if ty == weak or number_type(ty):
+        return call(_from_number, context, ty)
+    raise errors.TypingError(f"in compiled code, values and b are one vector or number, not {ty}")
+
+
+@primitive(_type_as_vector)
+def _as_vector(values: Any) -> Array:
+    """Return a number or a sequence as a float64 vector."""
+
+
+def _require_cpu(context: Any, name: str) -> None:
+    if on_cuda(context):
+        raise errors.TypingError(f"a CUDA kernel cannot use {name}: do that in Python")
+
+
+def _type_map(name: str, context: Any, dist: DistributionType, *args: types.Type) -> Call:
+    if not dist.kind.members[dist.family._matrix].elliptical:
+        python_only(dist.family, name)
+    _require_cpu(context, name)
+    if name == "affine":
+        covariance.require_array("A", args[0], 2)
+    numbers = [getattr(ty, "dtype", ty) for ty in args[name != "affine" :]]
+    reals = [dist.real, *filter(None, map(number_type, numbers))]
+    maps = _maps(dist, number_type(*reals), types.float32 in reals)
+    return forward(getattr(maps, name), context, dist, *args)
+
+
+def type_rank(context: Any, dist: DistributionType) -> Call:
+    name = dist.family._matrix
+    inner = call(_rank, context, types.int32, dist.members[name])
+    return Call(
+        inner.returns,
+        lambda c, b, value: inner.emit(c, b, *[dist.get(b, value, k) for k in ("fault", name)]),
+    )
+
+
+@kernel
+def _rank(fault: int, cov: Array) -> int:
+    return 0 if fault else packed.rank(cov)
+
+
+@functools.cache
+def _mean_of_the_t(unpack: Any) -> Any:
+    def mean(dist: Any) -> Array:
+        out, scale = dist.loc.copy(), unpack(member(dist, "scale"))
+        for i in range(len(out)):
+            varies = not (dist.df <= 1.0 and scale.is_constant(i))
+            value = multivariate_t.coordinate_mean(dist.df, out[i], zero(out) + varies)
+            out[i] = value if dist.valid else NAN
+        return out
+
+    return kernel(allocates=True)(named(mean, unpack))
+
+
+@kernel(allocates=True)
+def _cov_of_the_t(dist: Any) -> Array:
+    S = dist.scale
+    out = np.empty(S.shape, S.dtype)
+    for i in range(len(S)):
+        for j in range(len(S)):
+            value = multivariate_t.covariance(dist.df, S[i, j], S[i, i], S[j, j])
+            out[i, j] = value if dist.valid else NAN
+    return out
+
+
+def _type_moment(name: str, context: Any, dist: DistributionType) -> Call:
+    _require_cpu(context, name)
+    unpack = dist.kind.forms["scale"].plain.unpack
+    found = call(_mean_of_the_t(unpack) if name == "mean" else _cov_of_the_t, context, dist)
+    # prange hoists an attribute out of its loop, so a writable one would be shared.
+    return found._replace(returns=found.returns.copy(readonly=True))
+
+
+type_marginal, type_affine, type_conditional = (
+    functools.partial(_type_map, k) for k in _Maps._fields
+)
+type_mean, type_cov = (functools.partial(_type_moment, name) for name in ("mean", "cov"))

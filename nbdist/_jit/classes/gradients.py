@@ -1,0 +1,233 @@
+"""`loglik_and_grad` in compiled code."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba.core import errors, types
+
+from nbdist._core.binding import Binding
+from nbdist._core.covariance import packing
+from nbdist._core.covariance.structures import LOW_RANK, Form, LowRankGradient
+from nbdist._core.declaration import declared
+from nbdist._jit import Array, kernel, strong, view
+from nbdist._jit.calls import Call, lent, primitive
+from nbdist._jit.classes import covariance
+from nbdist._jit.classes.grids import joint_shape
+from nbdist._jit.classes.methods import batch_axes, batch_of, bound_for, lacks_density, sweeper
+from nbdist._jit.classes.types import DistributionType, member
+from nbdist._jit.compiler import call, forward, is_none
+from nbdist._jit.decorator import named, wrapping
+from nbdist._jit.loops.formula import Role
+from nbdist._jit.public import number_type
+from nbdist._jit.scratch import fill_nan, fresh, type_cell
+from nbdist.kernels.covariance import packed
+from nbdist.kernels.special.elementary import INF, NAN
+
+_REORDERED = (
+    "a labelled parameter was reordered to match the others, and compiled code cannot give its"
+    " gradient in the order that it came in: pass type(dist)(**dist.parameters)"
+)
+
+
+def _together(*functions: Any) -> Any:
+    """Return a function that calls each kernel with its arguments, and returns their results."""
+
+    def typer(context: Any, *args: types.Type) -> Call:
+        calls = [call(function, context, *args) for function in functions]
+        ty = types.Tuple([each.returns for each in calls])
+
+        def emit(context: Any, builder: Any, *values: Any) -> Any:
+            return context.make_tuple(
+                builder, ty, [c.emit(context, builder, *values) for c in calls]
+            )
+
+        return Call(ty, emit)
+
+    @primitive(typer)
+    def together(*args: Any) -> Any:
+        """Call each kernel."""
+
+    return together
+
+
+def _array_steps(name: str, place: int) -> tuple[Any, Any]:
+    def start(dist: Any) -> Array:
+        return np.zeros(member(dist, name).shape)
+
+    def finish(dist: Any, sums: Any, finite: bool) -> Array:
+        if not finite:
+            sums[place].fill(strong(NAN))
+        return sums[place]
+
+    return start, finish
+
+
+def _matrix_steps(name: str, place: int, form: Form) -> tuple[Any, Any]:
+    gradient, read = packing.unpacking(form.unpack, form.gradient), covariance.whole(name)
+    sizes, factors = form.structure.sizes, form.structure.factors
+    given, in_parts = covariance.given_of(form), form is LOW_RANK
+
+    def start(dist: Any) -> Array:
+        cov = member(dist, name)
+        sums = fresh(sizes(packed.dimension(cov), factors(cov)).adjoint)
+        sums.fill(strong(0.0))
+        return sums
+
+    def finish(dist: Any, sums: Any, finite: bool) -> Any:
+        cov = read(dist)
+        out = fresh(given(cov).shape)
+        if finite:
+            gradient(cov, sums[place], out, np.empty(len(out)))
+        else:
+            fill_nan(out)
+        if in_parts:
+            return LowRankGradient(out[:, :-1].copy(), out[:, -1].copy())
+        return out
+
+    return start, finish
+
+
+def _stack_steps(name: str, place: int, form: Form) -> tuple[Any, Any]:
+    """Do as `_matrix_steps` for a batch of matrices."""
+    gradient, given = packing.unpacking(form.unpack, form.gradient), covariance.given_of(form)
+    sizes, factors, in_parts = form.structure.sizes, form.structure.factors, form is LOW_RANK
+
+    def start(dist: Any) -> Array:
+        stack = member(dist, name)
+        cov = view(stack, 0, stack.shape[-1:])
+        return np.zeros(stack.shape[:-1] + (sizes(packed.dimension(cov), factors(cov)).adjoint,))
+
+    def finish(dist: Any, sums: Any, finite: bool) -> Any:
+        stack = member(dist, name)
+        item = given(view(stack, 0, stack.shape[-1:])).shape
+        out, work = np.full(stack.shape[:-1] + item, strong(NAN)), np.empty(item[0])
+        for index in np.ndindex(stack.shape[:-1]):
+            if finite:
+                gradient(stack[index], sums[place][index], out[index], work)
+        if in_parts:
+            return LowRankGradient(out[..., :-1].copy(), out[..., -1].copy())
+        return out
+
+    return start, finish
+
+
+def _number_step(place: int) -> Any:
+    def finish(dist: Any, sums: Any, finite: bool) -> float:
+        return sums[place][()] if finite else strong(NAN)
+
+    return finish
+
+
+def _type_cells(count: int, context: Any) -> Call:
+    one = type_cell(context)
+    ty = types.UniTuple(one.returns, count)
+    return Call(ty, lambda c, b: c.make_tuple(b, ty, [one.emit(c, b) for _ in range(count)]))
+
+
+def _type_reordered(order: list[int], context: Any, given: types.BaseTuple) -> Call:
+    ty = types.Tuple([given[k] for k in order])
+    return lent(
+        Call(
+            ty, lambda c, b, value: c.make_tuple(b, ty, [b.extract_value(value, k) for k in order])
+        )
+    )
+
+
+@functools.cache
+def _score(ty: DistributionType, bound: Binding, ndim: int, is_array: bool) -> Any:
+    kind, family = ty.kind, ty.family
+    # The kernel adds to the vectors and matrices, and then returns the value and the numbers.
+    added = [name for name, slot in kind.gradients.items() if slot.rank]
+    places = [*added, "", *[name for name in kind.gradients if name not in added]]
+    arrays = [name for name in kind.gradients if isinstance(ty.members[name], types.Array)]
+    held = [*arrays, *[name for name in places if name not in arrays]]
+
+    def step(function: Any, name: str) -> Any:
+        return kernel(allocates=True)(named(function, kind, ty.ndims, name))
+
+    starts, finishes = [], []
+    for name in kind.gradients:
+        place = held.index(name)
+        if name in kind.matrices:
+            steps = _stack_steps if ty.members[name].ndim > 1 else _matrix_steps
+            start, finish = steps(name, place, kind.matrices[name][0].plain)
+        elif name in arrays:
+            start, finish = _array_steps(name, place)
+        else:
+            start, finish = None, _number_step(place)
+        starts += [step(start, name)] if start else []
+        finishes.append(step(finish, name))
+
+    @primitive(functools.partial(_type_cells, len(held) - len(arrays)))
+    def cells() -> Any:
+        """Return a cell for the value, and one for each number among the parameters."""
+
+    @primitive(functools.partial(_type_reordered, [held.index(name) for name in places]))
+    def in_order(sums: Any) -> Any:
+        """Return the sums in the kernel's order."""
+
+    run, start_all, finish_all = sweeper(bound), _together(*starts), _together(*finishes)
+    batch, value_at, gradient_type = (
+        batch_of(ndim, is_array),
+        len(arrays),
+        kind.nest if kind.parts else family.Gradient,
+    )
+    convert = getattr(declared(family, ty.built_by), "gradient", None)
+    weighted = bound.formula.slots[1].role is Role.WEIGHT
+    converts, lone = convert is not None, not (ndim or ty.batch_ndim)
+    tag = kind, ty.ndims, weighted
+
+    @wrapping(bound.formula.function, batch, *[convert] * converts, tag=tag, allocates=True)
+    def score(dist: Any, x: Array, weights: Any) -> tuple[float, Any]:
+        if member(dist, "names_") < 0:
+            raise ValueError(_REORDERED)
+        fits = True
+        if lone:
+            shape: Any = ()
+            if is_array:
+                fits = x.shape == member(dist, "event_shape")
+        elif weighted:
+            shape = joint_shape(batch(dist, x), np.shape(weights))
+        else:
+            shape = batch(dist, x)
+        if not weighted:
+            leads: Any = (x,)
+        elif lone:
+            leads = (x, np.float64(weights))
+        else:
+            leads = (x, np.asarray(weights, np.float64))
+        sums = start_all(dist) + cells()
+        if fits and not lacks_density(dist):
+            run(dist, leads, shape, *in_order(sums))
+        else:
+            sums[value_at][()] = -INF if fits else NAN
+        value = sums[value_at][()]
+        parts = finish_all(dist, sums, abs(value) < INF)
+        if converts:
+            return value, convert(dist, *parts)  # type: ignore[misc]
+        return value, gradient_type(*parts)
+
+    return score
+
+
+def loglik_and_grad(context: Any, dist: DistributionType, x: Any, weights: Any) -> Call:
+    """Type ``dist.loglik_and_grad(x, weights=None)``."""
+    ndim, weighted = batch_axes(context, dist, "loglik_and_grad", x), not is_none(weights)
+    real = weighted and number_type(getattr(weights, "dtype", weights))
+    most = max(ndim, dist.batch_ndim)
+    if weighted and (not real or getattr(weights, "ndim", 0) > most):
+        raise errors.TypingError(
+            f"weights must be a number, or a real array with at most {most} axes, not {weights}"
+        )
+    multiples = any(form.base for form, _ in dist.kind.matrices.values())
+    if multiples and dist.kind.parts:
+        raise errors.TypingError(
+            "a part that holds multiples of one matrix has its gradient in Python"
+        )
+    if dist.batch_ndim and (dist.built_by or multiples):
+        raise errors.TypingError(
+            "pick one member of the batch first: write dist[i].loglik_and_grad"
+        )
+    function = _score(dist, bound_for(dist, "score", x, weighted), ndim, isinstance(x, types.Array))
+    return forward(function, context, dist, x, weights)

@@ -1,0 +1,409 @@
+"""A distribution's methods in compiled code, on one point or on an array of points."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils, errors, types
+
+from nbdist._core.binding import LOG_DENSITIES, Binding, bind
+from nbdist._jit import Array, Real, Result, kernel, like, strong, view
+from nbdist._jit.calls import Call, cached, lent, on_cuda, primitive
+from nbdist._jit.classes.grids import Grid, joint_shape
+from nbdist._jit.classes.types import DistributionType, member
+from nbdist._jit.compiler import call, forward, is_none
+from nbdist._jit.decorator import named, wrapping
+from nbdist._jit.loops.formula import Role
+from nbdist._jit.overlap import clash, coincide, spans_meet
+from nbdist._jit.public import number_type, precision_of_count
+from nbdist._jit.scratch import cell, empty_for, fill_nan
+from nbdist.kernels.covariance import forms, packed
+from nbdist.kernels.covariance.protocol import has_nan
+from nbdist.kernels.special.elementary import EPSILON, INF, NAN
+
+
+def _precisions(dist: DistributionType, x: types.Type) -> list[types.Type]:
+    # An array of integers is a float64, as in NumPy. A lone one promotes only as a count.
+    if isinstance(x, types.Array):
+        return [dist.real, number_type(x.dtype)]
+    return [dist.real, *[precision_of_count(x) if dist.kind.discrete else x] * (x != types.none)]
+
+
+def _type_unit(context: Any, dist: DistributionType, x: types.Type) -> Call:
+    real = number_type(*_precisions(dist, x))
+    return Call(real, lambda context, builder, *_: context.get_constant(real, 1.0))
+
+
+@primitive(_type_unit)
+def unit_for(dist: Any, x: Any) -> Real:
+    """Return 1 in the precision in which `dist` scores `x`."""
+    return np.result_type(dist.dtype, *[] if x is None else [x]).type(1)
+
+
+def _type_lacks_density(context: Any, dist: DistributionType) -> Call:
+    names = [name for name, (_, singular) in dist.kind.matrices.items() if singular == "subspace"]
+    supports = {name: call(packed.worst_support, context, dist.members[name]) for name in names}
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        lacks = cgutils.is_not_null(builder, dist.get(builder, value, "fault"))
+        for name, worst in supports.items():
+            support = worst.emit(context, builder, dist.get(builder, value, name))
+            fading = builder.icmp_signed(">=", support, support.type(packed.FADING))
+            lacks = builder.or_(lacks, fading)
+        return lacks
+
+    return Call(types.boolean, emit)
+
+
+@primitive(_type_lacks_density)
+def lacks_density(dist: Any) -> bool:
+    """Tell whether a distribution is not valid, or has only draws."""
+    raise NotImplementedError
+
+
+def bound_for(
+    dist: DistributionType, method: str, x: types.Type, weighted: bool = False
+) -> Binding:
+    """Return a method's kernel for points of the type `x`."""
+    mixed = {types.float32, types.float64} <= set(_precisions(dist, x))
+    return bind(dist.kind, method, EPSILON[0] * mixed, weighted)
+
+
+def _cast_fields(dist: DistributionType, bound: Binding, real: types.Type) -> Call:
+    tys = [real if dist.members[name] == dist.real else dist.members[name] for name in bound.fields]
+
+    def emit(context: Any, builder: Any, value: Any, *_: Any) -> Any:
+        fields = [
+            context.cast(builder, dist.get(builder, value, name), dist.members[name], ty)
+            for name, ty in zip(bound.fields, tys, strict=True)
+        ]
+        return context.make_tuple(builder, types.Tuple(tys), fields)
+
+    return Call(types.Tuple(tys), emit)
+
+
+@functools.cache
+def fields_for(bound: Binding) -> Any:
+    """Return ``fields(dist, unit)``, which gives what a kernel takes of a distribution."""
+
+    @primitive(lambda context, dist, unit: lent(_cast_fields(dist, bound, unit)))
+    def fields(dist: Any, unit: Real) -> Any:
+        """Return the fields, with numbers in the precision of `unit`."""
+
+    return fields
+
+
+@kernel
+def event_size(dist: Any) -> int:
+    """Return the number of entries in a point."""
+    size = 1
+    for length in (1, *member(dist, "event_shape")):
+        size *= length
+    return size
+
+
+@cached
+def _shape_of(sized_by: str) -> Any:
+    """Return ``kernel(dist)``, the shape of what a method writes for one point."""
+    name = sized_by or "event_shape"
+
+    def shape(dist: Any) -> tuple[int, ...]:
+        if is_given:
+            return member(dist, name).shape[-1:]
+        return member(dist, name)
+
+    is_given = bool(sized_by)
+    return kernel(named(shape, name))
+
+
+@kernel(allocates=True)
+def _with_precisions(stack: Array, wanted: bool) -> Array:
+    if not wanted:
+        return stack
+    size, d, wide = stack.shape[-1], packed.common_dimension(stack), stack.astype(np.float64)
+    out = np.empty(stack.shape[:-1] + (size + forms.appended(d),))
+    for k in range(stack.size // size):
+        own = view(out, k * out.shape[-1], out.shape[-1:])
+        forms.append_precision(view(wide, k * size, (size,)), own)
+    return out.astype(stack.dtype)
+
+
+def _type_inverted(context: Any, dist: DistributionType, wanted: types.Type) -> Call:
+    dense = [name for name, (form, _) in dist.kind.matrices.items() if form.is_dense]
+    calls = {k: call(_with_precisions, context, dist.members[k], wanted) for k in dense}
+
+    def emit(context: Any, builder: Any, value: Any, flag: Any) -> Any:
+        state = [
+            calls[name].emit(context, builder, dist.get(builder, value, name), flag)
+            if name in calls
+            else dist.lend(name).emit(context, builder, value)
+            for name in dist.members
+        ]
+        return context.make_tuple(builder, dist.state, state)
+
+    return Call(dist, emit)
+
+
+@primitive(_type_inverted)
+def _inverted(dist: Any, wanted: bool) -> Any:
+    """Do as `Family._inverted`, if that is `wanted`."""
+
+
+@kernel
+def _has_missing(x: Array) -> bool:
+    for index in np.ndindex(x.shape[:-1]):  # noqa: SIM110 (Numba has no generators)
+        if has_nan(x[index]):
+            return True
+    return False
+
+
+@cached
+def _at_point(bound: Binding, impossible: bool) -> Any:
+    """Return ``kernel(dist, x, out, work)``, for a method with a number as its result."""
+    function, fields, units = bound.formula.function, fields_for(bound), bound.work
+    scalar = not bound.formula.slots[0].rank
+
+    @wrapping(function, tag=impossible, allocates=bool(units))
+    def at_point(dist: Any, x: Any, out: None, work: Array) -> Real:
+        unit = unit_for(dist, x)
+        if not scalar:  # noqa: SIM102 (Numba prunes this test, but not half of one)
+            if x.shape != member(dist, "event_shape"):
+                return like(unit, NAN)
+        if lacks_density(dist):
+            return like(unit, -INF if impossible else NAN)
+        if scalar:
+            return like(unit, function(like(unit, x), *fields(dist, unit)))
+        if not units:
+            return like(unit, function(x, *fields(dist, unit)))
+        scratch = empty_for(work, (units * x.size,), unit)
+        if len(scratch) < units * x.size or clash(work, x):
+            return like(unit, NAN)
+        return like(unit, function(x, *fields(dist, unit), scratch))
+
+    return at_point
+
+
+@cached
+def _index_at_point(bound: Binding) -> Any:
+    inner = _at_point(bound, False)
+
+    @wrapping(inner, allocates=inner.allocates)
+    def index_at_point(dist: Any, x: Any, out: None, work: Array) -> int:
+        found = inner(dist, x, out, work)
+        return np.int64(found) if found >= 0.0 else np.int64(-1)  # type: ignore[return-value]
+
+    return index_at_point
+
+
+@cached
+def into(bound: Binding) -> Any:
+    """Return ``kernel(dist, lead, unit, out, work)``, for a method that writes a point."""
+    function, fields, units = bound.formula.function, fields_for(bound), bound.work
+    is_point = bound.formula.slots[0].role is not Role.STREAM
+    checks_point, shape_of = (
+        is_point and bool(bound.formula.slots[0].rank),
+        _shape_of(bound.method.sized_by),
+    )
+
+    @wrapping(function, allocates=True)
+    def write(dist: Any, lead: Any, unit: Real, out: Array, work: Array) -> None:
+        fits = out.shape == shape_of(dist) and not member(dist, "fault")
+        if is_point:
+            fits = fits and not lacks_density(dist)
+        if checks_point:
+            fits = fits and lead.shape == member(dist, "event_shape") and not clash(out, lead)
+        if units:
+            scratch = empty_for(work, (units * event_size(dist),), unit)
+            if checks_point:
+                fits &= not clash(work, lead)
+            if fits and len(scratch) >= units * event_size(dist) and not clash(work, out):
+                function(lead, *fields(dist, unit), out, scratch)
+                return
+        elif fits:
+            function(lead, *fields(dist, unit), out)
+            return
+        fill_nan(out)
+
+    return write
+
+
+@cached
+def _vector_at_point(bound: Binding) -> Any:
+    write, shape_of = into(bound), _shape_of(bound.method.sized_by)
+    scalar = not bound.formula.slots[0].rank
+
+    @wrapping(write, allocates=True)
+    def vector_at_point(dist: Any, x: Array, out: Array, work: Array) -> Array:
+        unit = unit_for(dist, x)
+        result = empty_for(out, shape_of(dist), unit)
+        if scalar:
+            write(dist, like(unit, x), unit, result, work)
+        else:
+            write(dist, x, unit, result, work)
+        return Result(result)
+
+    return vector_at_point
+
+
+@cached
+def sweeper(bound: Binding) -> Any:
+    """Return ``run(dist, leads, shape, *outs)``, the engine's loop over a batch of that shape."""
+    slots = bound.formula.slots
+
+    def typer(context: Any, dist: DistributionType, leads: Any, shape: Any, *outs: Any) -> Call:
+        real = types.float64  # for a moment, which takes no point
+        if len(leads):
+            drawing = slots[0].role is Role.STREAM
+            real = dist.real if drawing else _type_unit(context, dist, leads[0]).returns
+        fields, size = _cast_fields(dist, bound, real), forward(event_size, context, dist)
+        remaining, tail = iter(range(len(outs))), slots[len(leads) + len(bound.fields) :]
+        picks = [next(remaining) if slot.is_output else None for slot in tail]
+        tys = [*leads, *fields.returns, *[types.intp if k is None else outs[k] for k in picks]]
+        grid = Grid(bound.formula, real, len(shape), context, tys)
+
+        def emit(
+            context: Any, builder: Any, dist: Any, given: Any, lengths: Any, *outs: Any
+        ) -> None:
+            work = builder.mul(size.emit(context, builder, dist), cgutils.intp_t(bound.work))
+            own = fields.emit(context, builder, dist)
+            values = [
+                *cgutils.unpack_tuple(builder, given, len(leads)),
+                *cgutils.unpack_tuple(builder, own, len(bound.fields)),
+                *[work if k is None else outs[k] for k in picks],
+            ]
+            grid.emit(context, builder, cgutils.unpack_tuple(builder, lengths, len(shape)), values)
+
+        return Call(types.none, emit)
+
+    @primitive(typer)
+    def run(*args: Any) -> None:
+        """Run the kernel at each place."""
+
+    return run
+
+
+@cached
+def batch_of(ndim: int, is_array: bool) -> Any:
+    """Return ``kernel(dist, x)``, the shape of the batch that points with `ndim` axes make."""
+
+    def batch(dist: Any, x: Any) -> tuple[int, ...]:
+        if not is_array:
+            return member(dist, "batch_shape")
+        if x.shape[ndim:] != member(dist, "event_shape"):
+            raise ValueError("the shape of x does not fit the distribution")
+        return joint_shape(member(dist, "batch_shape"), x.shape[:ndim])
+
+    return kernel(allocates=True)(named(batch, ndim, is_array))
+
+
+@cached
+def _on_array(bound: Binding, impossible: bool, ndim: int, is_array: bool) -> Any:
+    run, batch, takes_out = sweeper(bound), batch_of(ndim, is_array), bound.takes_out
+    in_place, shape_of = (
+        not (bound.formula.slots[0].rank or takes_out),
+        _shape_of(bound.method.sized_by),
+    )
+    integer, inverts = bound.method.integer, bound.method.missing
+    always = bound.formula.function.__name__ == "residuals"
+
+    @wrapping(bound.formula.function, batch, tag=impossible, allocates=True)
+    def on_array(dist: Any, x: Array, out: Array, work: Array) -> Array:
+        shape = batch(dist, x)
+        whole = shape + shape_of(dist) if takes_out else shape
+        if integer:
+            result = empty_for(out, whole, np.int64(1))
+        else:
+            result = empty_for(out, whole, unit_for(dist, x))
+        if result.shape != whole:
+            raise ValueError("the shape of out does not fit x and the distribution")
+        points = x
+        if is_array:  # noqa: SIM102 (Numba prunes these tests, but not half of one)
+            if out is not None:
+                same = in_place and x.size == result.size and coincide(result, x)
+                points = x.copy() if spans_meet(result, x) and not same else x
+        if lacks_density(dist):
+            result.fill(-1 if integer else -INF if impossible else NAN)
+        elif inverts:
+            run(_inverted(dist, always or _has_missing(x)), (points,), shape, result)
+        else:
+            run(dist, (points,), shape, result)
+        return result
+
+    return on_array
+
+
+@cached
+def _loglik(bound: Binding, ndim: int, is_array: bool, lone: bool) -> Any:
+    run, batch, at_point = sweeper(bound), batch_of(ndim, is_array), _at_point(bound, True)
+
+    @wrapping(bound.formula.function, batch, tag=("sum", lone), allocates=True)
+    def loglik(dist: Any, x: Array) -> float:
+        if lone:
+            return np.float64(at_point(dist, x, None, None))
+        shape = batch(dist, x)
+        if lacks_density(dist):
+            return strong(-INF)
+        total = cell()
+        run(dist, (x,), shape, total)
+        return total[()]
+
+    return loglik
+
+
+def batch_axes(context: Any, dist: DistributionType, method: str, x: types.Type) -> int:
+    """Return how many batch axes `x` has, and refuse what is no point or array of points."""
+    is_array = isinstance(x, types.Array)
+    ndim = (x.ndim if is_array else 0) - dist.rank
+    if number_type(x.dtype if is_array else x) is None or ndim < 0 or (is_array and not x.ndim):
+        point = ["a real number", "a vector, as a NumPy array", "a matrix, as a NumPy array"]
+        raise errors.TypingError(
+            f"{dist.family.__name__}.{method} takes {point[dist.rank]},"
+            f" or an array of them, not {x}"
+        )
+    if ndim and on_cuda(context):
+        raise errors.TypingError(
+            f"in a CUDA kernel, {method} takes one point: write {method}(x[i])"
+        )
+    return ndim
+
+
+def evaluate(method: str, context: Any, dist: Any, x: Any, out: Any, work: Any) -> Call:
+    """Type ``dist.method(x, out=None, work=None)``."""
+    ndim = batch_axes(context, dist, method, x)
+    bound, impossible = bound_for(dist, method, x), method in LOG_DENSITIES
+    if ndim or dist.batch_ndim:
+        function = _on_array(bound, impossible, ndim, isinstance(x, types.Array))
+    elif bound.takes_out:
+        function = _vector_at_point(bound)
+    elif is_none(out):
+        function = _index_at_point(bound) if bound.method.integer else _at_point(bound, impossible)
+    else:
+        raise errors.TypingError(f"{method} of one point is a number: drop out=, or write work=")
+    return forward(function, context, dist, x, out, work)
+
+
+def evaluate_either(method: str, context: Any, *args: Any) -> Call:
+    """Type ``dist.method(x, out=None, work=None, *, missing=False)``."""
+    (dist, *_, missing), plain = args, evaluate(method, context, *args[:-1])
+    if isinstance(missing, types.Omitted):
+        return Call(plain.returns, lambda c, builder, *values: plain.emit(c, builder, *values[:-1]))
+    if on_cuda(context) or f"marginal_{method}" not in dist.kind.methods:
+        raise errors.TypingError("missing= is for multivariate normals and t's, on the CPU")
+    calls = evaluate(f"marginal_{method}", context, *args[:-1]), plain
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        result = cgutils.alloca_once(builder, context.get_value_type(plain.returns))
+        with builder.if_else(context.is_true(builder, missing, values[-1])) as branches:
+            for branch, each in zip(branches, calls, strict=True):
+                with branch:
+                    builder.store(each.emit(context, builder, *values[:-1]), result)
+        return builder.load(result)
+
+    return Call(plain.returns, emit)
+
+
+def loglik(context: Any, dist: DistributionType, x: types.Type) -> Call:
+    """Type ``dist.loglik(x)``."""
+    ndim = batch_axes(context, dist, "loglik", x)
+    layout = ndim, isinstance(x, types.Array), not (ndim or dist.batch_ndim)
+    return forward(_loglik(bound_for(dist, "loglik", x), *layout), context, dist, x)

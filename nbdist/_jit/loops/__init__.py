@@ -1,0 +1,1 @@
+"""The one loop that runs a kernel over arrays, in SIMD tiles and on threads."""

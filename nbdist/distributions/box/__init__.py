@@ -1,1 +1,0 @@
-"""The joint probabilities of the vector families."""

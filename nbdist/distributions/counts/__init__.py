@@ -1,1 +1,0 @@
-"""Families on the counts."""

@@ -1,1 +1,0 @@
-"""Finite mixtures, and their fit."""

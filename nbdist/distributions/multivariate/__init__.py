@@ -1,0 +1,1 @@
+"""Distributions of a vector, a file each."""

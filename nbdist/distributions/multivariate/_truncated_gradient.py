@@ -1,0 +1,59 @@
+"""The truncated normal's gradient: the plain normal's, less that of the box's log-probability.
+
+In `loc` and `scale` the second is the plain gradient's mean over the box, which is quadratic in the
+point, so any points with the right two moments give it. In a bound it is the density on that face.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nbdist._engine import arrays, labels
+from nbdist._engine.arrays import F64, Floats
+from nbdist.distributions.multivariate._closure import in_precision
+from nbdist.distributions.multivariate.multivariate_normal import MultivariateNormal
+
+
+def _summed(values: Floats, shape: tuple[int, ...]) -> Floats:
+    """Undo the broadcasting of an array of that shape."""
+    values = values.sum(tuple(range(values.ndim - len(shape))))
+    return np.sum(values, tuple(k for k, n in enumerate(shape) if n == 1), keepdims=True)
+
+
+def _faces(dist: Any, plain: MultivariateNormal, bound: Floats) -> Floats:
+    """Return each coordinate's marginal density at one of its bounds."""
+    (d,), found = dist.event_shape, np.zeros(dist.batch_shape + dist.event_shape)
+    for j in np.flatnonzero(np.isfinite(bound).reshape(-1, d).any(0)):
+        at, rest = bound[..., j, None], np.arange(d) != j
+        value = plain.marginal([j]).logpdf(at) - dist._field("memo")[..., 0]
+        if d > 1:
+            given = plain.conditional([j], np.where(np.isfinite(at), at, 0.0))
+            value = value + given.logcdf(dist.upper[..., rest], lower=dist.lower[..., rest])
+        found[..., j] = np.exp(value)
+    return found
+
+
+def loglik_and_grad(dist: Any, x: Any, weights: Any) -> tuple[float, Any]:
+    """Do as the method of that name."""
+    dist, known = in_precision(dist, F64), dict(dist._labels)
+    x = arrays.floats(labels.matched(known, "x", x, "d"), "x")
+    weights = 1.0 if weights is None else labels.matched(known, "weights", weights)
+    weights, values = np.broadcast_arrays(
+        arrays.floats(weights, "weights").astype(F64), dist.logpdf(x)
+    )
+    value = np.sum(np.where(weights == 0, 0.0, values) * weights)
+    shapes = [np.shape(each) for each in (dist.loc, dist.scale, dist.lower, dist.upper)]
+    if not np.isfinite(value):
+        return value, dist.Gradient(*[np.full(shape, np.nan) for shape in shapes])
+    plain = MultivariateNormal(dist.loc, dist._values["scale"])
+    total, (d,) = _summed(weights, dist.batch_shape), dist.event_shape
+    sd = np.where(dist.std > 0, dist.std, 1.0)
+    spectrum, axes = np.linalg.eigh(dist.cov / sd[..., None] / sd[..., None, :])
+    steps = np.moveaxis(sd[..., None] * axes * np.sqrt(d * abs(spectrum))[..., None, :], -1, 0)
+    own = plain.loglik_and_grad(x, weights)[1]
+    mean = plain.loglik_and_grad(dist.mean + np.concatenate([steps, -steps]), total / (2 * d))[1]
+    lower, upper = (
+        _summed(total[..., None] * _faces(dist, plain, bound), bound.shape)
+        for bound in (dist.lower, dist.upper)
+    )
+    return value, dist._gradient_builder()(own.mean - mean.mean, own.cov - mean.cov, lower, -upper)

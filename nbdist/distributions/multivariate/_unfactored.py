@@ -1,0 +1,93 @@
+"""A normal with a small covariance for each point, which is factored as the point is scored.
+
+The stored factors would take four times the matrices' memory, and most of the time would go on
+mapping it. They are made only if something else asks for them.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from nbdist._core.binding import Binding
+from nbdist._core.covariance import packing
+from nbdist._core.covariance.covariance import Covariance
+from nbdist._core.covariance.structures import MATRIX
+from nbdist._core.members import MatrixParameter
+from nbdist._engine.apply import apply
+from nbdist._engine.arrays import F64, Floats
+from nbdist._jit import Array, Real, kernel
+from nbdist._jit.loops import formula
+from nbdist._jit.loops.formula import RESULT, TOTAL, VECTOR, WORK, Role, Slot, formula_of
+from nbdist.kernels import multivariate_normal
+from nbdist.kernels.covariance import in_lanes
+
+_WIDEST, _FEWEST = 8, 4096
+_CHECK = formula_of(in_lanes.check, formula.MATRIX, Slot(Role.WRITE, 2), WORK, RESULT)
+
+
+class Unfactored(Covariance):
+    """A stack of float64 matrices that clearly have full rank."""
+
+    _entries: Floats
+
+    def __init__(self, entries: Floats) -> None:
+        entries.flags.writeable = False
+        vars(self).update(_entries=entries, form=MATRIX, dimension=entries.shape[-1])
+        vars(self).update(dtype=F64, given_dtype=F64, _is_plain=True)
+
+    @functools.cached_property
+    def packed(self) -> Floats:  # type: ignore[override]
+        return packing.pack(MATRIX, self._entries, "", False)[0]
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self._entries.shape[:-2]
+
+    @property
+    def given(self) -> Floats:
+        return self._entries
+
+    def _replace(self, **changes: Any) -> Any:
+        return Covariance.from_packed(self.packed, MATRIX)._replace(**changes)
+
+    def fields(self) -> tuple[Any, ...]:
+        return ()
+
+    def simplest(self) -> Floats:
+        return self.matrix
+
+
+class StackParameter(MatrixParameter):
+    """Declares a matrix, of which a long stack is held `Unfactored`."""
+
+    def take(self, value: Any, singular: str) -> Covariance:
+        shape: Any = value.shape if type(value) is np.ndarray and value.dtype is F64 else ()
+        if (
+            math.prod(shape[:-2]) >= _FEWEST
+            and 0 < shape[-2] == shape[-1] <= _WIDEST
+            and singular != "spark"
+        ):
+            entries, status = np.empty(shape), np.empty(shape[:-2])
+            work = MATRIX.structure.sizes(shape[-1], 0).packed
+            apply(_CHECK, [value, entries, work, status], status.shape, F64)
+            if not status.any():
+                return Unfactored(entries)
+        return super().take(value, singular)
+
+    def describe(self, value: Covariance) -> tuple[Any, ...]:
+        *described, inner = super().describe(value)
+        return *described, (*inner, type(value) is Unfactored)
+
+
+@kernel(simd=True)
+def _log_density(x: Array, mean: Array, cov: Array, work: Array) -> Real:
+    return multivariate_normal.log_density(x, mean, in_lanes.factored(cov, work), 0.0)
+
+
+def fused(method: str, cov: Covariance) -> Binding:
+    """Return the kernel for "logpdf" or "loglik" that takes the field `cov_entries`."""
+    slots = VECTOR, VECTOR, formula.MATRIX, WORK, TOTAL if method == "loglik" else RESULT
+    work = -(-cov.sizes.packed // cov.dimension)
+    return Binding(formula_of(_log_density, *slots), ("mean", "cov_entries"), False, work)

@@ -1,0 +1,89 @@
+"""The Dirichlet distribution."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nbdist._core import plot
+from nbdist._core.distribution import VectorDistribution
+from nbdist._core.domains import POSITIVE, SIMPLEX
+from nbdist._core.members import Parameter, Table
+from nbdist._engine.arrays import Floats
+from nbdist.distributions.univariate.beta import Beta
+from nbdist.kernels import dirichlet
+from nbdist.kernels.special.elementary import LARGEST
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Dirichlet(VectorDistribution):
+    """The Dirichlet distribution, on shares that add up to 1.
+
+    The density, over all but the last share, is f(x) / Z with ``f = prod(x**(alpha - 1))`` and
+    ``Z = prod(Gamma(alpha)) / Gamma(sum(alpha))``. If `alpha` adds up to more than 30, both are
+    divided by a constant that brings f near 1 at the mean. At a share of 0 the density is its
+    limit, and 0 if one factor vanishes as another diverges. `grad_logpdf` is that of log f.
+
+    A point may have been rounded, to float32 or to six decimals. If its sum is within 1e-4 of 1
+    (within ``5e-7 d`` for d above 200), it is divided by that sum.
+
+    Parameters
+    ----------
+    alpha : array_like, shape (..., d)
+
+    Examples
+    --------
+    >>> nbdist.Dirichlet([1.0, 2.0, 5.0]).mean
+    array([0.125, 0.25 , 0.625])
+    """
+
+    alpha: Parameter = Parameter(POSITIVE, "d")
+    mean_log: Table = Table("d")
+    """The mean of each share's logarithm."""
+    support = SIMPLEX
+    kernels = dirichlet
+
+    def entropy(self) -> Floats:
+        """Return the differential entropy of all but the last share, in nats."""
+        return self._moment("entropy", ())
+
+    def _derive(self, name: str) -> Any:
+        value = super()._derive(name)
+        if name == "total" and self.valid:
+            largest = value.max(initial=0) if self.batch_shape else value
+            if largest > LARGEST[self.dtype.itemsize == 8]:
+                raise ValueError(f"the sum of alpha must be finite in {self.dtype}")
+        return value
+
+    def _margins(self) -> Beta:
+        """Return each share's own law."""
+        return Beta(self._float64("alpha"), np.maximum(self._float64("others"), 5e-324))
+
+    def _mean(self) -> Any:
+        return self._float64("alpha") / self._float64("total")[..., None]
+
+    def _var(self) -> Any:
+        total = self._float64("total")[..., None]
+        return self._mean() * (self._float64("others") / total) / (total + 1)
+
+    def _cov(self) -> Any:
+        mean, total = self._mean(), self._float64("total")[..., None, None]
+        across = -mean[..., :, None] * mean[..., None, :] / (total + 1)
+        return np.where(np.eye(self.event_shape[0]), self._var()[..., None], across)
+
+    def _bounds(self, tail: NDArray[Any]) -> tuple[Any, Any]:
+        return self._margins()._bounds(tail)
+
+    def plot(self, data: ArrayLike | None = None, ax: "Axes | None" = None, **style: Any) -> "Axes":
+        """Draw each share's density, over the outline of its histogram in `data`."""
+        points = plot.points_for(self, data)
+        for j, name in enumerate(self.columns or range(self.event_shape[0])):
+            label = f"{style['label']}: {name}" if "label" in style else str(name)
+            ax = self._margins()[j].plot(None, ax, **style | {"label": label})
+            if len(points):
+                color = ax.lines[-1].get_color()
+                ax.hist(points[:, j], 30, density=True, histtype="step", color=color, alpha=0.6)
+        assert ax is not None
+        return ax

@@ -1,0 +1,258 @@
+"""The truncated multivariate normal distribution."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nbdist._core.covariance.covariance import Covariance
+from nbdist._core.distribution import ContinuousDistribution, Seed
+from nbdist._core.domains import REAL, REAL_OR_INFINITE, Domain
+from nbdist._core.members import Bound, MatrixParameter, Parameter, Table
+from nbdist._core.methods import method
+from nbdist._engine import arrays
+from nbdist._engine.apply import apply
+from nbdist._engine.arrays import F64, Floats, Out
+from nbdist._engine.backends import backend
+from nbdist._engine.labels import Labels
+from nbdist._jit import kernel, view
+from nbdist._jit.calls import Call, TypingError
+from nbdist._jit.classes import sampling
+from nbdist._jit.classes.types import member
+from nbdist._jit.compiler import call
+from nbdist._jit.interrupts import rethrow
+from nbdist._jit.loops.formula import NUMBER, RESULT, Counters, Role, Slot, formula_of
+from nbdist._jit.loops.waiting import interruptibly
+from nbdist.distributions.multivariate import _truncated_gradient
+from nbdist.distributions.multivariate._box import TOO_WIDE, report
+from nbdist.distributions.univariate.truncated_normal import TruncatedNormal
+from nbdist.kernels import truncated_multivariate_normal
+from nbdist.kernels.box import moments
+from nbdist.kernels.box.estimate import MOST_COORDINATES
+from nbdist.kernels.box.ordering import FACTS
+from nbdist.kernels.truncated_multivariate_normal import LEAST_RATE, RATE
+
+_PLAN = Slot(Role.SHARED, 2, dense=True)
+_MEASURE = formula_of(truncated_multivariate_normal.measure, _PLAN, Slot(Role.WRITE, 1), heavy=True)
+_SUMMARIZE = formula_of(
+    truncated_multivariate_normal.summarize, _PLAN, NUMBER, Slot(Role.WRITE, 2), RESULT, heavy=True
+)
+_MOST_WASTE = 2e9  # rejected coordinates in one call, which take about a minute
+_LONG_WASTE = 1e6  # those that take long enough to need Ctrl-C
+_QUICK_RATE = 0.25  # above this rate of acceptance, a slab of draws never takes long
+_HOPELESS = (
+    f"TruncatedMultivariateNormal: rejection would accept under {LEAST_RATE:g} of its proposals, so"
+    " it cannot give exact draws from this box: take Gibbs steps with TruncatedNormal"
+)
+
+
+class _Support:
+    """The box, as an interval with vectors for its ends."""
+
+    def __get__(self, dist: Any, owner: type | None = None) -> Domain:
+        if dist is None:
+            return REAL  # the kernels test it
+        return Domain.between("lower", "upper").__get__(dist)
+
+
+def _independent_blocks(matrix: Floats) -> list[NDArray[np.intp]]:
+    """Return the groups of coordinates that no matrix of a stack ties to each other."""
+    from scipy.sparse import csgraph
+
+    tied = matrix.reshape(-1, *matrix.shape[-2:]).any(0)
+    count, labels = csgraph.connected_components(tied, directed=False)
+    return [np.flatnonzero(labels == label) for label in range(count)]
+
+
+def _type_support(context: Any, dist: Any) -> Call:
+    raise TypingError("this support has vectors for its ends: read lower and upper")
+
+
+@kernel(allocates=True)
+def _require_draws(dist: Any) -> None:
+    rethrow()
+    plans = member(dist, "plan")
+    size = plans.shape[-2] * plans.shape[-1]
+    flat = view(plans, 0, (0 if member(dist, "fault") else plans.size,))
+    if plans.shape[-2] > MOST_COORDINATES + 1:
+        raise ValueError(TOO_WIDE)
+    for end in range(size, len(flat) + 1, size):
+        if not flat[end - plans.shape[-1] + RATE] >= LEAST_RATE:
+            raise ValueError(_HOPELESS)
+
+
+@kernel(allocates=True)
+def _raise_if_interrupted() -> None:
+    rethrow()
+
+
+def _type_rvs(context: Any, dist: Any, *args: Any) -> Call:
+    check, inner = call(_require_draws, context, dist), sampling.rvs(context, dist, *args)
+
+    after = call(_raise_if_interrupted, context)
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        check.emit(context, builder, values[0])
+        draws = inner.emit(context, builder, *values)
+        after.emit(context, builder)
+        return draws
+
+    return Call(inner.returns, emit)
+
+
+class TruncatedMultivariateNormal(ContinuousDistribution):
+    """A multivariate normal distribution restricted to a box.
+
+    On ``lower <= x <= upper`` the density is f(x) / Z, with ``f = exp(-q / 2)``,
+    ``q = (x - loc)' scale^-1 (x - loc)``, and Z the normal's times the box's probability. That is
+    found to 1e-4 when a density first needs it. Draws are exact and independent, and do not.
+
+    Parameters
+    ----------
+    loc : array_like, shape (..., d)
+    scale : array_like of shape (..., d, d), or Covariance
+        The mean and the covariance before truncation. The matrix must have full rank.
+    lower, upper : array_like of shape (..., d), or one number for all coordinates
+        The bounds, which are included, and may be infinite.
+
+    Examples
+    --------
+    >>> scale = [[1.0, -0.5], [-0.5, 1.0]]
+    >>> dist = nbdist.TruncatedMultivariateNormal([0.0, 0.0], scale, lower=[6.0, 5.0])
+    >>> dist.mean.round(3)
+    array([6.086, 5.091])
+    """
+
+    loc: Parameter = Parameter(REAL, "d")
+    scale: MatrixParameter = MatrixParameter("d")
+    lower: Parameter = Bound(REAL_OR_INFINITE, "d", default=-math.inf, kw_only=True)
+    upper: Parameter = Bound(REAL_OR_INFINITE, "d", default=math.inf, kw_only=True)
+    plan = Table(("d", 1), ("d", FACTS), shared=True)
+    """How draws are proposed. Its layout is not part of the interface."""
+    memo = Table(2, shared=True, lazy=True)
+    """The logarithm of the box's probability, and that probability's estimated relative error."""
+    event_axes = "d"
+    support = method(compiled=_type_support)(_Support())
+    constraints = (Domain(truncated_multivariate_normal.ordered, "below upper"),)
+    kernels = truncated_multivariate_normal
+
+    @method(compiled=_type_rvs, batches=True)
+    def rvs(
+        self,
+        size: int | tuple[int, ...] | None = None,
+        rng: Seed = None,
+        out: Out = None,
+        *,
+        random_state: Seed = None,
+    ) -> NDArray[Any]:
+        """Return exact, independent draws. A box where rejection would be hopeless is refused."""
+        return super().rvs(size, rng, out, random_state=random_state)
+
+    def _take(self, given: dict[str, Any], known: Labels) -> None:
+        loc, scale = arrays.floats(given["loc"], "loc"), given["scale"]
+        if loc.ndim and loc.shape[-1] > MOST_COORDINATES:
+            raise ValueError(f"{TOO_WIDE}, not {loc.shape[-1]}")
+        for name in ("lower", "upper") if loc.ndim else ():
+            if not np.ndim(given[name]):
+                bound, held = arrays.floats(given[name], name), isinstance(scale, Covariance)
+                matrix = arrays.precision(scale, scale if held else arrays.source(scale, "scale"))
+                real = arrays.promote(loc.dtype, matrix, arrays.precision(given[name], bound))
+                given = given | {name: np.full(loc.shape[-1], bound, real)}
+        super()._take(given, known)
+
+    def _require(self, condition: Domain) -> None:
+        lower, upper = np.broadcast_arrays(self._fields["lower"], self._fields["upper"])
+        if not (lower < upper).all():
+            index, where = arrays.first_index(lower >= upper)
+            raise ValueError(
+                f"lower must be below upper: lower = {lower[index]}, upper = {upper[index]}{where}"
+            )
+
+    def _derive(self, name: str) -> Any:
+        if name != "memo":
+            return super()._derive(name)
+        memo = np.full((*(plan := self._field("plan")).shape[:-2], 2), np.nan)
+        if self.valid:
+            interruptibly(
+                lambda: apply(_MEASURE, [plan, memo], plan.shape[:-2], F64), memo.size > 2
+            )
+        report(
+            memo[..., 1], truncated_multivariate_normal.TOLERANCE, "the probability of the box", 1
+        )
+        return memo
+
+    def _draws(self, counters: Counters, size: Any, out: Any) -> NDArray[Any]:
+        rate, (d,), waste = self._field("plan")[..., -1, RATE], self.event_shape, 0.0
+        if self.valid and not (rate > _QUICK_RATE).all():
+            index, where = arrays.first_index(~(rate > rate.min()))
+            if not rate[index] >= LEAST_RATE:
+                raise ValueError(_HOPELESS + f" (the box{where})" * bool(where))
+            count = np.prod(size) if size is not None else getattr(out, "size", d) / d
+            if (waste := count * d * np.mean(1 / rate)) > _MOST_WASTE:
+                raise ValueError(
+                    f"rejection accepts only {rate[index]:.1e} of its proposals in the box{where},"
+                    " so that many draws would take minutes: ask for fewer at a time"
+                )
+        draws = functools.partial(super()._draws, counters, size, out)
+        return interruptibly(draws, waste > _LONG_WASTE and not backend(out))
+
+    def loglik_and_grad(self, x: ArrayLike, weights: ArrayLike | None = None) -> tuple[float, Any]:
+        """Return `loglik` and its gradient, which is as accurate as the moments. For Python."""
+        return _truncated_gradient.loglik_and_grad(self, x, weights)
+
+    @functools.cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        mean, cov, error = self._estimate_moments(pairs=False)
+        report(error, moments.ERROR, "the estimate of the moments", 5)
+        return mean, np.diagonal(cov, axis1=-2, axis2=-1).copy()
+
+    @functools.cached_property
+    def _covariance(self) -> Floats:
+        """It takes more points than `var`, and is scaled to have the same diagonal."""
+        _, cov, error = self._estimate_moments(pairs=True)
+        report(error, moments.ERROR, "the estimate of the covariance", 5)
+        own = np.diagonal(cov, axis1=-2, axis2=-1)
+        ratio = np.sqrt(np.divide(self._var(), own, np.ones(own.shape), where=own > 0))
+        return cov * (ratio[..., None] * ratio[..., None, :])
+
+    def _estimate_moments(self, pairs: bool) -> tuple[Floats, Floats, Floats]:
+        """Return the mean, the covariance and their error, as `moments.write` does."""
+        loc, (d,), scale = self._float64("loc"), self.event_shape, self._values["scale"].astype(F64)
+        lower, upper, error = (
+            self._float64("lower"),
+            self._float64("upper"),
+            np.zeros(self.batch_shape),
+        )
+        if not np.triu(matrix := scale.matrix, 1).any():
+            each = TruncatedNormal(loc, np.sqrt(scale.variances), lower=lower, upper=upper)
+            return each.mean, each.var[..., None] * np.eye(d), error
+        found = np.zeros((*self.batch_shape, d + 1, d))
+        mean, cov = found[..., d, :], found[..., :d, :]
+        if len(blocks := _independent_blocks(matrix)) > 1:
+            for at in blocks:
+                square = ..., at[:, None], at
+                block = TruncatedMultivariateNormal(
+                    loc[..., at], matrix[square], lower=lower[..., at], upper=upper[..., at]
+                )
+                mean[..., at], cov[square], own = block._estimate_moments(pairs)
+                error = np.maximum(error, own)
+            return mean, cov, error
+        operands = [self._field("plan"), np.array(float(pairs)), found, error]
+        interruptibly(lambda: apply(_SUMMARIZE, operands, self.batch_shape, F64), error.size > 1)
+        return np.clip(loc + mean, lower, upper), cov, error
+
+    def _mean(self) -> Any:
+        return self._moments[0]
+
+    def _var(self) -> Any:
+        return self._moments[1]
+
+    def _cov(self) -> Any:
+        return self._covariance
+
+    @property
+    def cov(self) -> Floats:
+        """The covariance matrix, to 2e-4 of the products of the standard deviations."""
+        return self._moment("cov", 2 * self.event_shape)

@@ -1,1 +1,0 @@
-"""The normal on an interval, and on a box."""

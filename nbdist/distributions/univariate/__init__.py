@@ -1,0 +1,1 @@
+"""Distributions of a number, a file each."""

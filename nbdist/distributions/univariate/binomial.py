@@ -1,0 +1,106 @@
+"""The binomial distribution."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nbdist._core.domains import (
+    COUNT,
+    REAL_OR_INFINITE,
+    UNIT_INTERVAL,
+    Domain,
+)
+from nbdist._core.members import Parameter
+from nbdist._core.methods import method
+from nbdist._engine import arrays, labels
+from nbdist._engine.arrays import Floats
+from nbdist._jit import kernel
+from nbdist.distributions.univariate._counts import Counts
+from nbdist.kernels import binomial
+
+
+@kernel(allocates=True)
+def _from_logits(cls: Any, n: Any, logits: Any) -> Any:
+    return LogitBinomial(n, logits)  # type: ignore[call-arg]
+
+
+class Binomial(Counts):
+    """The number of successes in `n` trials; with one trial, Bernoulli's distribution. Its Z is 1.
+
+    Parameters
+    ----------
+    n : array_like
+        A count.
+    p : array_like
+        The chance of each success, from 0 to 1.
+
+    Examples
+    --------
+    >>> print(nbdist.Binomial(6000, 0.375).logcdf(40).round(4))
+    -2602.9139
+    >>> nbdist.Binomial.from_logits(1, [-800.0, 0.0]).logpmf(1).round(4)
+    array([-8.000e+02, -6.931e-01])
+    """
+
+    n: Parameter = Parameter(COUNT)
+    p: Parameter = Parameter(UNIT_INTERVAL)
+    support = Domain.between(0, "n", whole=True)
+    kernels = binomial.BY_P
+
+    @classmethod
+    @method(compiled=_from_logits)
+    def from_logits(cls, n: ArrayLike, logits: ArrayLike) -> "LogitBinomial":
+        """Build it from ``log(p / (1 - p))``, which may be infinite. Gradients are in `logits`."""
+        return LogitBinomial(n, logits)  # type: ignore[call-arg]
+
+    @classmethod
+    def fit(cls, x: ArrayLike, weights: ArrayLike | None = None, **fixed: Any) -> Self:
+        """Fit the chance, given `n`. With an `n` for each row, the result is a batch."""
+        from nbdist._fit.sample import Sample
+
+        if not np.ndim(fixed.get("n", 0)):
+            return super().fit(x, weights, **fixed)
+        known: labels.Labels = {}
+        x, n = (
+            arrays.floats(labels.matched(known, k, v), k) for k, v in (("x", x), ("n", fixed["n"]))
+        )
+        if n.shape != x.shape:
+            raise ValueError(f"n has shape {n.shape}, but x has shape {x.shape}")
+        COUNT.require(n, "n")
+        sample = Sample.of(np.stack([x, n - x], -1), labels.matched(known, "weights", weights), "d")
+        cls.support._with_ends(0.0, n).require(x, "x")
+        pooled = super().fit([1, 0], sample.mean(sample.x), **fixed | {"n": 1})
+        return cls._build(dict(pooled.parameters) | {"n": n.astype(float)})
+
+    def _chances(self) -> tuple[Any, Any]:
+        return self._float64("p"), 1 - self._float64("p")
+
+    def _mean(self) -> Any:
+        return self._float64("n") * self._chances()[0]
+
+    def _inflation(self) -> Any:
+        return self._chances()[1]
+
+
+class LogitBinomial(Binomial):
+    """A binomial that keeps its logit, since a probability near 1 would lose it."""
+
+    logits: Parameter = Parameter(REAL_OR_INFINITE)
+    kernels = binomial.BY_LOGITS
+
+    @property  # type: ignore[misc]
+    def p(self) -> Floats:  # type: ignore[override]
+        """The chance of each success."""
+        return self._chances()[0].astype(self.dtype)[()]
+
+    def _chances(self) -> tuple[Any, Any]:
+        first, second = (np.exp(-np.logaddexp(0, s * self._float64("logits"))) for s in (-1, 1))
+        return first, second
+
+    def _lean(self) -> Any:
+        return -np.tanh(self._float64("logits") / 2)
+
+    def _constructor(self) -> tuple[Any, Mapping[str, Any]]:
+        return Binomial.from_logits, self._exported()

@@ -1,0 +1,36 @@
+"""The extended skew normal distribution."""
+
+from nbdist._core.domains import POSITIVE, REAL
+from nbdist._core.members import Parameter
+from nbdist.distributions.univariate._skew import Skewed
+from nbdist.kernels import extended_skew_normal
+
+
+class ExtendedSkewNormal(Skewed):
+    """The extended skew normal distribution, in Azzalini's form.
+
+    The density is ``phi(z) Phi(w) / (scale Phi(tau))``, with ``z = (x - loc) / scale`` and
+    ``w = alpha z + tau sqrt(1 + alpha**2)``. As f(x) / Z, ``f = phi(z) Phi(w) / c`` and
+    ``Z = scale Phi(tau) / c``, where ``c = phi(min(tau, 0))`` keeps both of moderate size.
+
+    Parameters
+    ----------
+    alpha : array_like
+        The slant.
+    loc, scale : array_like
+        Those of the normal that is slanted, not the mean and the standard deviation.
+    tau : array_like
+        At 0 the law is `SkewNormal`, and it tends to the normal as `tau` grows.
+
+    Examples
+    --------
+    >>> dist = nbdist.ExtendedSkewNormal(-0.5, 1.5, 1.5, tau=0.5)
+    >>> print(dist.logpdf(1.0).round(8), dist.mean.round(8))
+    -1.27760725 1.1584448
+    """
+
+    alpha: Parameter = Parameter(REAL)
+    loc: Parameter = Parameter(REAL, default=0.0)
+    scale: Parameter = Parameter(POSITIVE, default=1.0)
+    tau: Parameter = Parameter(REAL, default=0.0)
+    kernels = extended_skew_normal

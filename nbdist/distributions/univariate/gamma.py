@@ -1,0 +1,50 @@
+"""The gamma distribution."""
+
+from typing import Any
+
+import numpy as np
+
+from nbdist._core.distribution import UnivariateDistribution
+from nbdist._core.domains import NONNEGATIVE, POSITIVE
+from nbdist._core.members import Parameter
+from nbdist.kernels import gamma
+
+
+class Gamma(UnivariateDistribution):
+    """The gamma distribution. A shape of 1 is the exponential, and ``Gamma(k / 2, 2)`` chi-squared.
+
+    The density is f(x) / Z, with ``f = (y / shape)**(shape - 1) exp(-y)``, ``y = x / scale`` and
+    ``Z = scale Gamma(shape) / shape**(shape - 1)``. Above a shape of 2, both are divided by f at
+    the mode.
+
+    Parameters
+    ----------
+    shape : array_like
+    scale : array_like
+        The inverse of the rate. The mean is ``shape scale``.
+
+    Examples
+    --------
+    >>> print(nbdist.Gamma(3.5, 2.0).logsf(2500.0).round(4))
+    -1233.3717
+    """
+
+    shape: Parameter = Parameter(POSITIVE)
+    scale: Parameter = Parameter(POSITIVE, default=1.0)
+    support = NONNEGATIVE
+    kernels = gamma
+
+    def _mean(self) -> Any:
+        return self._float64("shape") * self._float64("scale")
+
+    def _std(self) -> Any:
+        return np.sqrt(self._float64("shape")) * self._float64("scale")
+
+    def _var(self) -> Any:
+        return self._mean() * self._float64("scale")
+
+    def _skewness(self) -> Any:
+        return 2 / np.sqrt(self._float64("shape"))
+
+    def _excess_kurtosis(self) -> Any:
+        return 6 / self._float64("shape")

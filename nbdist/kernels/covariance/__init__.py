@@ -1,0 +1,1 @@
+"""Factored covariances."""

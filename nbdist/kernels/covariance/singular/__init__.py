@@ -1,0 +1,1 @@
+"""Matrices that are singular, or nearly so."""

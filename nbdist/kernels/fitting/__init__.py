@@ -1,0 +1,1 @@
+"""The sums over the data that fits need."""
