@@ -20,7 +20,7 @@ jax.config.update("jax_enable_x64", True)
 torch.distributions.Distribution.set_default_validate_args(False)
 
 
-def _with_slant(xp, special, mean, W):
+def _skew_normal_by_hand(xp, special, mean, W):
     """Return the skew normal's log-density, up to a constant, as an expert would write it."""
 
     def logpdf(x):
@@ -84,13 +84,13 @@ def workloads(dtype):
             f"MultivariateSkewNormal.logpdf, d = {d}",
             (d,),
             nbdist.MultivariateSkewNormal(np.ones(d, dtype), mean, cov).logpdf,
-            _with_slant(torch, torch.special, *on_device[::2]),
-            _with_slant(jax.numpy, jax.scipy.special, mean, W),
+            _skew_normal_by_hand(torch, torch.special, *on_device[::2]),
+            _skew_normal_by_hand(jax.numpy, jax.scipy.special, mean, W),
         )
 
 
 def queued(function, x):
-    """Queue several calls, so that the host's share of each hides behind the one before."""
+    """Queue several calls, so that the host's work for each hides behind the one before."""
     for _ in range(CALLS):
         result = function(x)
     return result
@@ -107,11 +107,13 @@ def measure(dtype, name, shape, ours, in_torch, in_jax):
     calls = {"nbdist": ours, "copy": copy.copy_, "PyTorch": in_torch}
     calls = {key: finished(function) for key, function in calls.items()}
     times = best(calls | {"JAX": lambda: queued(jitted, shared).block_until_ready()}, rounds=2)
-    share = (x.numel() + rows) / times["nbdist"] / (2 * x.numel() / times["copy"])
+    bandwidth = (x.numel() + rows) / times["nbdist"] / (2 * x.numel() / times["copy"])
     ratio = min(times["PyTorch"], times["JAX"]) / times["nbdist"]
     cells = [f"{1e3 * seconds / CALLS:.2f} ms" for seconds in times.values()]
     print(
-        "|", " | ".join([name, np.dtype(dtype).name, *cells, f"{ratio:.2g}x", f"{share:.0%}"]), "|"
+        "|",
+        " | ".join([name, np.dtype(dtype).name, *cells, f"{ratio:.2g}x", f"{bandwidth:.0%}"]),
+        "|",
     )
 
 

@@ -5,7 +5,7 @@ from scipy import special, stats
 
 import nbdist
 
-from .workload import Work, add, ready
+from .workload import Topic, Work, add, add_overhead, ready
 
 
 def _one_factor(d):
@@ -17,9 +17,8 @@ def _one_factor(d):
 def box(d):
     (cov, noise), mean = _one_factor(d), np.zeros(d)
     ours = ready(lambda: nbdist.MultivariateNormal(mean, cov).cdf(1 + noise))
-    return Work(
-        {"nbdist": ours, "SciPy": ready(stats.multivariate_normal.cdf, 1 + noise, mean, cov)}, 1
-    )
+    peer = ready(stats.multivariate_normal.cdf, 1 + noise, mean, cov)
+    return Work({"nbdist": ours, "SciPy": peer})
 
 
 def truncated_draws(d, n):
@@ -40,7 +39,9 @@ def skew_t(df=4.5, alpha=3.0):
     return Work({"nbdist": ours, "SciPy": ready(by_scipy)}, len(x))
 
 
-for _d, _target in (5, 20), (10, 20), (20, 5):
-    add(f"MultivariateNormal.cdf, d = {_d}", _target, box, _d)
-add("Truncated draws, d = 10, below -6", 1 / 15, truncated_draws, 10, 10**5)
-add("SkewT.logpdf", 15, skew_t)
+for _d in 5, 10, 20:
+    add(Topic.JOINT_CDFS, f"MultivariateNormal.cdf, d = {_d}", box, _d)
+add(Topic.ARRAYS, "SkewT.logpdf", skew_t)
+add_overhead(
+    "TruncatedMultivariateNormal.rvs, d = 10, below -6", "no truncation", truncated_draws, 10, 10**5
+)

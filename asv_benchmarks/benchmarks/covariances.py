@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 import nbdist
 
-from .workload import Work, add, ready, with_jax, with_torch
+from .workload import Topic, Work, add, ready, with_jax, with_torch
 
 
 def problem(d, rows=1):
@@ -17,7 +17,7 @@ def problem(d, rows=1):
 
 
 def bare(mean, cov, x):
-    """Score a point by LAPACK, on its faster side and with no check."""
+    """Return a point's log-density by LAPACK, in its faster memory order and with no checks."""
     L = lapack.dpotrf(cov.T, lower=True, clean=False)[0]
     z = lapack.dtrtrs(L, x - mean, lower=True)[0]
     return -0.5 * (z @ z + len(z) * 1.8378770664093453) - np.log(L.diagonal()).sum()
@@ -93,12 +93,12 @@ def _updates_by_hand(mean, covs, y):
     return total
 
 
-def kalman():
+def conditional():
     args = np.zeros(6), nbdist.Wishart(12.0, np.eye(6)).rvs(1000, rng=0), np.ones(2)
-    return Work({"nbdist": ready(_updates, *args), "by hand": ready(_updates_by_hand, *args)}, 1000)
+    return Work({"nbdist": ready(_updates, *args), "Numba": ready(_updates_by_hand, *args)}, 1000)
 
 
-def relative(name, d):
+def other_family(name, d):
     loc, scale, (x,) = problem(d)
     ours, theirs = {
         "MultivariateT": (
@@ -117,14 +117,14 @@ def relative(name, d):
 
 for way in WAYS:
     for d in 32, 128, 512, 1500:
-        add(f"Build and score one point {way}, d = {d}", 0.6, one_point, d, way)
-for d, target in {128: 1.2, 512: 1.5}.items():
-    add(f"One point's gradient under njit, d = {d}", target, gradient, d, 1, "under njit")
-for way in WAYS:
-    for d, target in {128: 2, 512: 2.5}.items():
-        add(f"The gradient of 2,000 rows {way}, d = {d}", target, gradient, d, 2000, way)
-add("Rank 100 in d = 1000, one point", 1, singular, 1000, 100)
-add("Low rank, d = 2000, k = 10, 4,000 rows", 10, low_rank, 2000, 10, 4000)
-add("A conditional on 2 of 6 coordinates under njit", None, kalman)
+        add(Topic.COVARIANCES, f"MultivariateNormal: new cov {way}, d = {d}", one_point, d, way)
+for d in 128, 512:
+    for rows, way in (1, "under njit"), (2000, "under njit"), (2000, "from Python"):
+        size = "1 row" if rows == 1 else f"{rows:,} rows"
+        name = f"MultivariateNormal gradient {way}, d = {d}, {size}"
+        add(Topic.GRADIENTS, name, gradient, d, rows, way)
+add(Topic.COVARIANCES, "Singular cov: rank 100, d = 1000", singular, 1000, 100)
+add(Topic.COVARIANCES, "Low-rank cov: d = 2000, k = 10, 4,000 rows", low_rank, 2000, 10, 4000)
+add(Topic.SINGLE_CALLS, "MultivariateNormal: condition on 2 of 6 under njit", conditional)
 for name in "MultivariateT", "MatrixNormal", "MatrixT", "Wishart":
-    add(f"{name}: build and score one point, d = 256", None, relative, name, 256)
+    add(Topic.COVARIANCES, f"{name}, d = 256", other_family, name, 256)

@@ -1,4 +1,4 @@
-"""Workloads from raw rows to a decision: fits, mixtures and rows with holes."""
+"""Workloads of fits, mixtures and rows with missing values."""
 
 import functools
 import warnings
@@ -9,7 +9,7 @@ from sklearn.mixture import GaussianMixture
 
 import nbdist
 
-from .workload import Work, add, ready, with_jax
+from .workload import Topic, Work, add, add_overhead, ready, with_jax
 
 NUMBERS = 4 * 10**6
 STEPS = 5
@@ -50,7 +50,7 @@ def mixture_logpdf(d, k):
     contenders = {
         "nbdist": ready(dist.logpdf, x),
         "scikit-learn": lambda: functools.partial(_in_sklearn(dist, x, 1).score_samples, x),
-        "JAX, by hand": with_jax(in_jax, x, W.reshape(k * d, d).T, shifts, offsets),
+        "JAX": with_jax(in_jax, x, W.reshape(k * d, d).T, shifts, offsets),
     }
     return Work(contenders, len(x))
 
@@ -64,17 +64,17 @@ def em_steps(d, k):
             return nbdist.Mixture.fit(x, init=dist, max_iter=STEPS, tol=0)
 
     peer = ready(_in_sklearn, dist, x, STEPS)
-    return Work({"nbdist": ready(ours), "scikit-learn": peer}, STEPS * len(x))
+    return Work({"nbdist": ready(ours), "scikit-learn": peer}, STEPS)
 
 
 def normal_fit(d):
     x = np.random.default_rng(0).normal(5.0, 1.0, (NUMBERS // d, d))
     ours = ready(nbdist.MultivariateNormal.fit, x)
-    return Work({"nbdist": ours, "np.cov": ready(np.cov, x, rowvar=False)}, len(x))
+    return Work({"nbdist": ours, "NumPy": ready(np.cov, x, rowvar=False)})
 
 
-def holes(d, levels=0):
-    """The last columns may code one category with that many `levels`."""
+def missing_values(d, levels=0):
+    """A tenth of the entries are missing. The last `levels` columns are a one-hot encoding."""
     cov = np.eye(d) + 0.5
     if levels:
         cov = linalg.block_diag(cov[levels:, levels:], (np.eye(levels) - 1 / levels) / levels)
@@ -84,10 +84,11 @@ def holes(d, levels=0):
     return Work({"nbdist": ours, "plain": ready(dist.logpdf, x)}, len(x))
 
 
-for _d, _k, _target in (8, 8, 15), (32, 16, 12):
-    add(f"Mixture.logpdf, d = {_d}, k = {_k}", 8, mixture_logpdf, _d, _k)
-    add(f"A step of EM, d = {_d}, k = {_k}", _target, em_steps, _d, _k)
-for _d, _target in (8, 3), (128, 1):
-    add(f"MultivariateNormal.fit, d = {_d}", _target, normal_fit, _d)
-add("marginal_logpdf, d = 30, a tenth missing", 1 / 20, holes, 30)
-add("marginal_logpdf, d = 30, with 8 one-hot columns", 1 / 20, holes, 30, 8)
+for _d, _k in (8, 8), (32, 16):
+    add(Topic.ARRAYS, f"Mixture.logpdf, d = {_d}, k = {_k}", mixture_logpdf, _d, _k)
+    add(Topic.FITS, f"Mixture.fit: one EM step, d = {_d}, k = {_k}", em_steps, _d, _k)
+for _d in 8, 128:
+    add(Topic.FITS, f"MultivariateNormal.fit, d = {_d}", normal_fit, _d)
+for _name, _levels in {"10% missing": 0, "10% missing, 8 one-hot columns": 8}.items():
+    _name = f"marginal_logpdf, d = 30, {_name}"
+    add_overhead(_name, "logpdf of complete rows", missing_values, 30, _levels)

@@ -10,7 +10,7 @@ from scipy import stats
 import nbdist
 
 from .scoring import gaussian
-from .workload import Work, add, ready, with_jax
+from .workload import Topic, Work, add, ready, with_jax
 
 REPEATS = 1000
 
@@ -23,7 +23,7 @@ def repeated(call):
     return lambda: run
 
 
-def relatives(name):
+def equivalents(name):
     """Return our class, SciPy's family, a point, and the parameters for each."""
     if name == "MultivariateNormal":
         mean, cov, X = gaussian(4)
@@ -38,14 +38,14 @@ def relatives(name):
 
 
 def python_call(name):
-    cls, family, x, ours, theirs = relatives(name)
+    cls, family, x, ours, theirs = equivalents(name)
     dist, frozen = cls(*ours), family(*theirs)
     contenders = {"nbdist": lambda: dist.logpdf(x), "SciPy": lambda: frozen.logpdf(x)}
     return Work({k: repeated(call) for k, call in contenders.items()}, REPEATS)
 
 
 def python_build(name):
-    cls, family, x, ours, theirs = relatives(name)
+    cls, family, x, ours, theirs = equivalents(name)
     contenders = {
         "nbdist": lambda: cls(*ours).logpdf(x),
         "SciPy": lambda: family.logpdf(x, *theirs),
@@ -81,13 +81,13 @@ def _each_bare_point(X, mean, W, constant):
 
 
 def compiled_call(name):
-    cls, _, _, ours, _ = relatives(name)
+    cls, _, _, ours, _ = equivalents(name)
     dist = cls(*ours)
     X = dist.rvs(20 * REPEATS, rng=0)
     contenders = {"nbdist": ready(_each_point, dist, X)}
     if dist.event_shape:
         W = np.linalg.inv(np.linalg.cholesky(dist.cov))
-        contenders["by hand"] = ready(_each_bare_point, X, ours[0], W, -dist.log_normalizer)
+        contenders["Numba"] = ready(_each_bare_point, X, ours[0], W, -dist.log_normalizer)
     return Work(contenders, len(X))
 
 
@@ -102,7 +102,7 @@ def _with_linalg(mean, covs, X):
 
 
 def compiled_build(name):
-    cls, _, _, ours, _ = relatives(name)
+    cls, _, _, ours, _ = equivalents(name)
     X, (first, second, *_) = cls(*ours).rvs(REPEATS, rng=0), ours
     build = cls if isinstance(cls, type) else numba.njit(cls)
     # The scale changes at each call, so that the compiler cannot hoist the construction.
@@ -117,7 +117,7 @@ def compiled_build(name):
 
     contenders = {"nbdist": ready(run, first, seconds, X)}
     if X.ndim > 1:
-        contenders["by hand"] = ready(_with_linalg, first, seconds, X)
+        contenders["Numba"] = ready(_with_linalg, first, seconds, X)
     return Work(contenders, len(X))
 
 
@@ -140,7 +140,7 @@ def probit():
 
 
 def gradient(name, n):
-    cls, _, _, ours, _ = relatives(name)
+    cls, _, _, ours, _ = equivalents(name)
     X = cls(*ours).rvs(n, rng=0)
 
     def in_jax(jax):
@@ -155,7 +155,7 @@ def gradient(name, n):
         return jax.value_and_grad(loglik)
 
     run = numba.njit(lambda parameters, X: cls(*parameters).loglik_and_grad(X))
-    return Work({"nbdist": ready(run, ours, X), "JAX": with_jax(in_jax, ours, X)}, n)
+    return Work({"nbdist": ready(run, ours, X), "JAX": with_jax(in_jax, ours, X)})
 
 
 def skew_fit():
@@ -192,15 +192,14 @@ def warm_start():
 
 
 for name in "MultivariateNormal", "SkewNormal", "TruncatedNormal":
-    targets = (12, 10, 0.8, 4) if name == "MultivariateNormal" else (None,) * 4
-    add(f"{name}: one logpdf from Python", targets[0], python_call, name)
-    add(f"{name}: build and call from Python", targets[1], python_build, name)
-    add(f"{name}: one logpdf under njit", targets[2], compiled_call, name)
-    add(f"{name}: build and call under njit", targets[3], compiled_build, name)
+    add(Topic.SINGLE_CALLS, f"{name}: score from Python", python_call, name)
+    add(Topic.SINGLE_CALLS, f"{name}: build and score from Python", python_build, name)
+    add(Topic.SINGLE_CALLS, f"{name}: score under njit", compiled_call, name)
+    add(Topic.SINGLE_CALLS, f"{name}: build and score under njit", compiled_build, name)
 for name in "MultivariateNormal", "SkewNormal":
     for n in 1000, 100_000:
-        add(f"{name}: loglik_and_grad of {n:,} under njit", 3, gradient, name, n)
-add("A step of the probit Gibbs sampler", None, probit)
-add("SkewNormal.fit on 100,000", 20, skew_fit)
-add("ESGP: condition on 2,000, predict 500", 0.5, gaussian_process)
-add("A warm process: import, build, score", 1, warm_start)
+        add(Topic.GRADIENTS, f"{name} gradient, {n:,} rows", gradient, name, n)
+add(Topic.SINGLE_CALLS, "Probit regression: one Gibbs step", probit)
+add(Topic.FITS, "SkewNormal.fit, 100,000 rows", skew_fit)
+add(Topic.FITS, "ESGP: condition on 2,000 points, predict 500", gaussian_process)
+add(Topic.SINGLE_CALLS, "Start Python, import, build and score, warm cache", warm_start)

@@ -1,4 +1,4 @@
-"""Workloads of whole Bayesian models: priors, counts, and a parameter a row under ``@njit``."""
+"""Workloads of whole Bayesian models: priors, counts, and one parameter per row under ``@njit``."""
 
 import numba
 import numpy as np
@@ -6,7 +6,7 @@ from scipy import stats
 
 import nbdist
 
-from .workload import Work, add, ready, with_jax, with_torch
+from .workload import Topic, Work, add, ready, with_jax, with_torch
 
 N = 10**6
 
@@ -32,7 +32,7 @@ def t_regression(order):
 
     ours = ready(_regression, beta, 1.5, np.asarray(X, order=order), y)
     peer = with_jax(in_jax, beta, 1.5, X.T.copy() if by_columns else X, y)
-    return Work({"nbdist": ours, "JAX": peer}, len(X))
+    return Work({"nbdist": ours, "JAX": peer})
 
 
 def hierarchical():
@@ -101,12 +101,12 @@ def gamma(method):
 
     if method != "ppf":
         contenders |= {"JAX": with_jax(in_jax, x, 3.5, 2.0), "PyTorch": with_torch(in_torch, x)}
-    return Work(contenders, N, 16)
+    return Work(contenders, N)
 
 
 def beta_cdf():
     x = (dist := nbdist.Beta(2.5, 4.5)).rvs(N, rng=0)
-    return Work({"nbdist": ready(dist.cdf, x), "SciPy": ready(stats.beta(2.5, 4.5).cdf, x)}, N, 16)
+    return Work({"nbdist": ready(dist.cdf, x), "SciPy": ready(stats.beta(2.5, 4.5).cdf, x)}, N)
 
 
 def rates():
@@ -125,7 +125,7 @@ def poisson_logpmf():
         "JAX": with_jax(lambda jax: jax.scipy.stats.poisson.logpmf, *args),
         "PyTorch": with_torch(in_torch, args[0].astype(float), rate),
     }
-    return Work(contenders, N, 24)
+    return Work(contenders, N)
 
 
 def gamma_draws():
@@ -140,13 +140,13 @@ def poisson_draws():
     return Work({"nbdist": ours, "NumPy": ready(rng.poisson, rate)}, N)
 
 
-for order in "CF":
-    add(f"A t regression's gradient, 10,000 x 5 in {order} order", 2, t_regression, order)
-add("A hierarchical model's gradient", None, hierarchical)
-add("Normal: one draw at a time under njit", 0.4, one_normal)
-for name, target in {"logpdf": 1.5, "cdf": 5, "ppf": 5}.items():
-    add(f"Gamma.{name}", target, gamma, name)
-add("Beta.cdf", 10, beta_cdf)
-add("Poisson.logpmf, a rate a row", 2, poisson_logpmf)
-add("Gamma draws", 3, gamma_draws)
-add("Poisson draws, a rate a row", 3, poisson_draws)
+for order, name in {"C": "C order", "F": "Fortran order"}.items():
+    add(Topic.GRADIENTS, f"t regression's gradient, 10,000 x 5, {name}", t_regression, order)
+add(Topic.GRADIENTS, "Hierarchical regression's gradient", hierarchical)
+add(Topic.DRAWS, "Normal.rvs, one at a time under njit", one_normal)
+for name in "logpdf", "cdf", "ppf":
+    add(Topic.ARRAYS, f"Gamma.{name}", gamma, name)
+add(Topic.ARRAYS, "Beta.cdf", beta_cdf)
+add(Topic.ARRAYS, "Poisson.logpmf, one rate per row", poisson_logpmf)
+add(Topic.DRAWS, "Gamma.rvs", gamma_draws)
+add(Topic.DRAWS, "Poisson.rvs, one rate per draw", poisson_draws)

@@ -1,4 +1,4 @@
-"""Workloads of ordinary input that is not the plainest, each beside the plain case."""
+"""Overheads: what less simple input costs, beside the simplest form of the same call."""
 
 import subprocess
 import sys
@@ -9,7 +9,7 @@ import nbdist
 
 from .inference import REPEATS, repeated
 from .scoring import gaussian
-from .workload import Seconds, Work, add, ready
+from .workload import Seconds, Work, add_overhead, ready
 
 
 def beside(call, plain):
@@ -62,8 +62,8 @@ def first_call():
     )
 
 
-add("Normal.logpdf of an integer, beside a float", 0.5, an_integer)
-add("Normal.logpdf of 20 points, with out=", 0.5, with_out)
-add("Normal: build and call from np.float64", 0.5, numpy_numbers)
-add("MultivariateNormal: a weighted gradient, d = 16", 0.77, weighted)
-add("A new njit function's first call, cache warm", 0.4, first_call)
+add_overhead("Normal.logpdf of one integer", "one float", an_integer)
+add_overhead("Normal.logpdf of 20 points, with out=", "no out=", with_out)
+add_overhead("Normal: build from np.float64 and score", "Python floats", numpy_numbers)
+add_overhead("MultivariateNormal gradient with weights, d = 16", "no weights", weighted)
+add_overhead("First call of a new njit function, warm cache", "one that only sums", first_call)

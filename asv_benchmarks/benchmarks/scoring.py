@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import nbdist
 
-from .workload import Work, add, ready, with_jax, with_torch
+from .workload import Topic, Work, add, add_overhead, ready, with_jax, with_torch
 
 N = 10**6
 
@@ -17,11 +17,6 @@ def gaussian(d, dtype=np.float64):
     A, rows = rng.normal(size=(d, d)), min(N, 8 * N // d)
     arrays = rng.normal(size=d), A @ A.T / d + np.eye(d), rng.normal(size=(rows, d))
     return [array.astype(dtype) for array in arrays]
-
-
-def on_rows(contenders, X):
-    d, size = X.shape[1], X.itemsize
-    return Work(contenders, len(X), size * (d + 1), d * (d + 1) * size / 8)
 
 
 def normal(d, dtype=np.float64):
@@ -36,16 +31,15 @@ def normal(d, dtype=np.float64):
         "JAX": with_jax(lambda jax: jax.scipy.stats.multivariate_normal.logpdf, X, mean, cov),
         "PyTorch": with_torch(in_torch, X),
     }
-    return on_rows(contenders, X)
+    return Work(contenders, len(X))
 
 
-def beside_an_expert(d):
+def beside_tuned_jax(d):
     mean, cov, X = gaussian(d)
     W = np.linalg.inv(np.linalg.cholesky(cov))
-    expert = with_jax(lambda jax: lambda X, mu, W: (((X - mu) @ W.T) ** 2).sum(1), X, mean, W)
-    return on_rows(
-        {"nbdist": ready(nbdist.MultivariateNormal(mean, cov).logpdf, X), "JAX": expert}, X
-    )
+    tuned = with_jax(lambda jax: lambda X, mu, W: (((X - mu) @ W.T) ** 2).sum(1), X, mean, W)
+    ours = ready(nbdist.MultivariateNormal(mean, cov).logpdf, X)
+    return Work({"nbdist": ours, "JAX": tuned}, len(X))
 
 
 def student(d):
@@ -54,10 +48,10 @@ def student(d):
         "nbdist": ready(nbdist.MultivariateT(4.0, loc, scale).logpdf, X),
         "SciPy": ready(stats.multivariate_t(loc, scale, 4.0).logpdf, X),
     }
-    return on_rows(contenders, X)
+    return Work(contenders, len(X))
 
 
-def own_covariances():
+def covariance_per_row():
     cov = nbdist.Wishart(12.0, np.eye(4)).rvs(N // 10, rng=0)
     mean, X = np.zeros(4), gaussian(4)[2][: len(cov)]
 
@@ -69,7 +63,7 @@ def own_covariances():
         "JAX": with_jax(lambda jax: jax.scipy.stats.multivariate_normal.logpdf, X, mean, cov),
         "PyTorch": with_torch(in_torch, X, mean, cov),
     }
-    return Work(contenders, len(X), 8 * 21)
+    return Work(contenders, len(X))
 
 
 def normal_cdf(name):
@@ -81,7 +75,7 @@ def normal_cdf(name):
         "JAX": with_jax(lambda jax: getattr(jax.scipy.special, name), x),
         "PyTorch": with_torch(lambda torch: getattr(torch.special, name), x),
     }
-    return Work(contenders, N, 16)
+    return Work(contenders, N)
 
 
 def with_numba_stats(family, method, *args):
@@ -109,7 +103,7 @@ def univariate(name):
         "JAX": with_jax(lambda jax: getattr(jax.scipy.stats, family).logpdf, x, *args),
         "numba-stats": with_numba_stats(family, "logpdf", x, *args),
     }
-    return Work(contenders, N, 16)
+    return Work(contenders, N)
 
 
 def skew_normal(method):
@@ -126,7 +120,7 @@ def skew_normal(method):
             return lambda x, alpha: np.log(2) + norm.logpdf(x) + norm.logcdf(alpha * x)
 
         contenders["JAX"] = with_jax(in_jax, x, 3.0)
-    return Work(contenders, len(x), 16)
+    return Work(contenders, len(x))
 
 
 def truncated_draws():
@@ -140,7 +134,7 @@ def truncated_draws():
         "SciPy": ready(stats.truncnorm.rvs, lower, np.inf),
         "JAX": with_jax(in_jax, 0, lower),
     }
-    return Work(contenders, N, 16)
+    return Work(contenders, N)
 
 
 def matrices(name):
@@ -151,7 +145,7 @@ def matrices(name):
         ours, theirs = nbdist.MatrixNormal(loc, row, column), stats.matrix_normal(loc, row, column)
     X = ours.rvs(8 * N // 12, rng=0)
     contenders = {"nbdist": ready(ours.logpdf, X), "SciPy": ready(theirs.logpdf, X)}
-    return Work(contenders, len(X), 8 * 13)
+    return Work(contenders, len(X))
 
 
 def skewed(name, d):
@@ -162,18 +156,18 @@ def skewed(name, d):
         "nbdist": ready(getattr(nbdist, name)(np.ones(d), loc, scale, **tau).logpdf, X),
         "plain": ready(lambda: (plain.logpdf(X), nbdist.special.log_ndtr(column))),
     }
-    return on_rows(contenders, X)
+    return Work(contenders, len(X))
 
 
-def cliff(case, d):
+def less_simple(case, d):
     mean, cov, X = gaussian(d)
     dist = plain = nbdist.MultivariateNormal(mean, cov)
     x = X
     if case == "Fortran order":
         x = np.asfortranarray(X)
-    elif case == "a mean a row":
+    elif case == "one mean per row":
         dist = nbdist.MultivariateNormal(X[::-1], cov)
-    elif case == "8 components":
+    elif case == "a batch of 8":
         dist = nbdist.MultivariateNormal(X[:8], cov * np.arange(1, 9)[:, None, None])
         x = X[: len(X) // 8, None]
     else:
@@ -183,24 +177,29 @@ def cliff(case, d):
     return Work({"nbdist": ready(dist.logpdf, x), "plain": ready(plain.logpdf, X)}, len(X))
 
 
-for d, target in {2: 12, 7: 15, 8: 20, 32: 8, 45: 6, 128: 4, 512: 2.5}.items():
-    add(f"MultivariateNormal.logpdf, d = {d}", target, normal, d)
-add("MultivariateNormal.logpdf, d = 32, float32", 8, normal, 32, np.float32)
+for d in 2, 7, 8, 32, 45, 128, 512:
+    add(Topic.ARRAYS, f"MultivariateNormal.logpdf, d = {d}", normal, d)
+add(Topic.ARRAYS, "MultivariateNormal.logpdf, d = 32, float32", normal, 32, np.float32)
 for d in 8, 32, 128:
-    add(f"Beside hand-written JAX, d = {d}", 1.7, beside_an_expert, d)
-add("A 4 x 4 covariance a point, built and scored", 4, own_covariances)
-add("MultivariateT.logpdf, d = 8", 10, student, 8)
-for name, target in {"ndtr": 1.5, "log_ndtr": 4, "ndtri": 2}.items():
-    add(name, target, normal_cdf, name)
+    add(Topic.ARRAYS, f"MultivariateNormal.logpdf beside tuned JAX, d = {d}", beside_tuned_jax, d)
+add(Topic.ARRAYS, "MultivariateNormal: one 4 x 4 covariance per row", covariance_per_row)
+add(Topic.ARRAYS, "MultivariateT.logpdf, d = 8", student, 8)
+for name in "ndtr", "log_ndtr", "ndtri":
+    add(Topic.ARRAYS, f"special.{name}", normal_cdf, name)
 for name in "Normal", "StudentT", "TruncatedNormal":
-    add(f"{name}.logpdf", None, univariate, name)
-for name, target in {"logpdf": 5, "cdf": 10, "ppf": 20}.items():
-    add(f"SkewNormal.{name}", target, skew_normal, name)
-add("TruncatedNormal(lower=array).rvs()", 3, truncated_draws)
-for name, target in {"MatrixNormal": 15, "MatrixT": 10}.items():
-    add(f"{name}.logpdf, 4 x 3", target, matrices, name)
+    add(Topic.ARRAYS, f"{name}.logpdf", univariate, name)
+for name in "logpdf", "cdf", "ppf":
+    add(Topic.ARRAYS, f"SkewNormal.{name}", skew_normal, name)
+add(Topic.DRAWS, "TruncatedNormal.rvs, one bound per draw", truncated_draws)
+for name in "MatrixNormal", "MatrixT":
+    add(Topic.ARRAYS, f"{name}.logpdf, 4 x 3", matrices, name)
 for d in 8, 32:
     for name in "MultivariateSkewNormal", "MultivariateExtendedSkewNormal", "MESN":
-        add(f"{name}.logpdf, d = {d}", 0.8, skewed, name, d)
-    for case in "Fortran order", "a mean a row", "8 components", "half rank":
-        add(f"MultivariateNormal.logpdf, d = {d}, {case}", 0.5, cliff, case, d)
+        add_overhead(f"{name}.logpdf, d = {d}", "the normal's, plus log_ndtr", skewed, name, d)
+    for case, baseline in {
+        "Fortran order": "C order",
+        "one mean per row": "one mean",
+        "a batch of 8": "no batch",
+        "half rank": "full rank",
+    }.items():
+        add_overhead(f"MultivariateNormal.logpdf, d = {d}, {case}", baseline, less_simple, case, d)

@@ -1,30 +1,57 @@
 """A piece of work that nbdist and its peers each do."""
 
+import enum
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 
+class Topic(enum.StrEnum):
+    """The tables of the speed page, in order."""
+
+    ARRAYS = "Densities, cdfs and quantiles, per point of a large array"
+    DRAWS = "Random numbers, per draw"
+    SINGLE_CALLS = "Single calls, as in MCMC"
+    COVARIANCES = "A new covariance matrix at each call"
+    GRADIENTS = "A log-likelihood and its gradient"
+    FITS = "Fits"
+    JOINT_CDFS = "Joint probabilities"
+    OVERHEADS = "Overheads within nbdist"
+
+
 class Work(NamedTuple):
-    """`contenders` maps a name to a function that prepares, and returns the call to time."""
+    """The calls to compare."""
 
     contenders: dict[str, Callable]
-    points: int = 1
-    bytes_moved: float = 0
-    flops: float = 0
-    """Both are for one point; float32 operations count half."""
+    """For each library, a function that prepares and returns the call to time."""
+    count: int = 1
+    """The points, repeats or steps in a call, by which the report divides its time."""
+
+
+class Workload(NamedTuple):
+    """A row of the speed page."""
+
+    build: Callable[[], Work]
+    topic: Topic
+    baseline: str = ""
+    """For an overhead: what the contender named ``plain`` does."""
 
 
 class Seconds(float):
     """What a call returns if it times itself, to leave its preparation out."""
 
 
-WORKLOADS = {}
-"""For each name: a function that returns the `Work`, and the speed-up that is the target."""
+WORKLOADS: dict[str, Workload] = {}
 
 
-def add(name, target, function, *args, **keywords):
-    WORKLOADS[name] = functools.partial(function, *args, **keywords), target
+def add(topic, name, function, *args):
+    """Register ``function(*args)``, a comparison with other libraries."""
+    WORKLOADS[name] = Workload(functools.partial(function, *args), topic)
+
+
+def add_overhead(name, baseline, function, *args):
+    """Register ``function(*args)``, a comparison with a simpler case of nbdist's own."""
+    WORKLOADS[name] = Workload(functools.partial(function, *args), Topic.OVERHEADS, baseline)
 
 
 def ready(function, *args, **keywords):
