@@ -4,6 +4,8 @@ nav:
   - Guides: [covariances.md, scoring.md, anomalies.md, mixtures.md, boxes.md, mcmc.md, cuda.md, fitting.md, esgp.md, custom-families.md, migrating.md]
   - Reference: [families.md, reference.md, accuracy.md, speed.md]
   - Development: [architecture.md, contributing.md]
+validation:
+  anchors: warn
 theme:
   name: readthedocs
   highlightjs: false

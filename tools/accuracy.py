@@ -11,15 +11,15 @@ COLUMNS = {
     "cdf, sf and their logs": ("cdf", "sf", "logcdf", "logsf"),
     "Quantiles": ("ppf", "isf"),
     "Mean, variance": ("mean", "var", "cov"),
-    "Shape, entropy": ("skewness", "excess_kurtosis", "entropy"),
+    "Skewness, kurtosis, entropy": ("skewness", "excess_kurtosis", "entropy"),
     "Gradients": ("grad_logpdf", "loglik_and_grad"),
 }
 GROUPS = cases.groups()
 
 
-def worst(on, *members):
+def worst(on, *methods):
     errors = [
-        cases.error(row) for get in members for row in GROUPS.get((on, get), ()) if _has_value(row)
+        cases.error(row) for get in methods for row in GROUPS.get((on, get), ()) if _has_value(row)
     ]
     return f"{max(*errors, 1e-16):.0e}" if errors else ""
 
@@ -36,7 +36,7 @@ if __name__ == "__main__":
     show("", *COLUMNS)
     show(*["---"] * (1 + len(COLUMNS)))
     for row in EVERY:
-        show(f"`{row.name}`", *[worst(row.name, *members) for members in COLUMNS.values()])
+        show(f"`{row.name}`", *[worst(row.name, *methods) for methods in COLUMNS.values()])
     print("\n| Other results | Worst error |\n|---|---|")
     for get in "pvalue", "logpvalue", "marginal_logpdf", "impute", "residuals":
         if found := [

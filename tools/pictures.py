@@ -11,7 +11,7 @@ S, ONE = [[1.0, 0.5], [0.5, 1.5]], [[1.0]]
 CUBIC = numba.njit(lambda x: x**3 - x)
 
 # For each family: its fixed parameters, the one that varies, and that one's values.
-MEMBERS = {
+EXAMPLES = {
     "Normal": ({}, "scale", [1, 2]),
     "StudentT": ({}, "df", [10, 1]),
     "TruncatedNormal": ({"upper": 3}, "lower", [-1, 0.5]),
@@ -55,7 +55,7 @@ MEMBERS = {
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    for name, (fixed, varied, values) in MEMBERS.items():
+    for name, (fixed, varied, values) in EXAMPLES.items():
         figure = Figure(figsize=(7, 2.6), layout="constrained")
         dists = [getattr(nbdist, name)(**fixed, **{varied: value}) for value in values]
         axes = figure.subplots(1, 2, sharex=True, sharey=True)

@@ -26,8 +26,8 @@ def log_posterior(u, X, y):
     mean = np.exp(X @ beta)
     value, g = nbdist.NegativeBinomial(mean, dispersion).loglik_and_grad(y)
     value += COEFFICIENT.loglik(beta) + DISPERSION.logpdf(dispersion) + log_jacobian
-    first = nbdist.POSITIVE.pull_back(u[0], g.dispersion + DISPERSION.grad_logpdf(dispersion))
-    return value, np.append(first, (g.mean * mean) @ X + COEFFICIENT.grad_logpdf(beta))
+    d_u0 = nbdist.POSITIVE.pull_back(u[0], g.dispersion + DISPERSION.grad_logpdf(dispersion))
+    return value, np.append(d_u0, (g.mean * mean) @ X + COEFFICIENT.grad_logpdf(beta))
 
 
 def sample(X, y, draws=1000):

@@ -1,7 +1,8 @@
 """A Gaussian process's hyperparameters on 500 points, by nutpie's NUTS.
 
-The unknowns are the logarithms of the amplitude, the length scale and the noise's deviation, each
-with a N(0, 2**2) prior. Every step builds, factors and differentiates a new covariance.
+The unknowns are the logarithms of the amplitude, the length scale and the noise's standard
+deviation, each with a N(0, 2**2) prior. Every step builds, factors and differentiates a new
+covariance.
 """
 
 import numba
@@ -29,7 +30,7 @@ def log_posterior(theta, squares, y):
     cov = K.copy()
     np.fill_diagonal(cov, amplitude**2 + noise**2)
     value, g = nbdist.MultivariateNormal(np.zeros(len(y)), cov).loglik_and_grad(y)
-    # The gradient in a hyperparameter is sum(g.cov * d cov).
+    # The gradient with respect to a hyperparameter is sum(g.cov * d cov).
     K *= g.cov
     gradient = [2 * K.sum(), np.sum(K * squares) / length**2, 2 * noise**2 * np.trace(g.cov)]
     return value + PRIOR.loglik(theta), np.array(gradient) + PRIOR.grad_logpdf(theta)

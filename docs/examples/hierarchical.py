@@ -1,7 +1,7 @@
 """A hierarchical regression with correlated effects, by nutpie's NUTS.
 
-Each of J groups has K coefficients, which are normal about `beta`. Their deviations and the
-noise's have half-t priors, and their correlations an LKJ prior.
+Each of J groups has K coefficients, which are normal about `beta`. Their standard deviations and
+that of the noise have half-t priors, and their correlations have an LKJ prior.
 """
 
 import numba
@@ -12,7 +12,7 @@ from nutpie.compiled_pyfunc import from_pyfunc
 import nbdist
 from nbdist import CORRELATION_CHOLESKY, POSITIVE
 
-CENTRE, SPREAD = nbdist.Normal(0.0, 10.0), nbdist.HalfStudentT(3.0, 2.5)
+BETA_PRIOR, SCALE_PRIOR = nbdist.Normal(0.0, 10.0), nbdist.HalfStudentT(3.0, 2.5)
 
 
 def data(groups=30, visits=20, degree=1):
@@ -24,7 +24,7 @@ def data(groups=30, visits=20, degree=1):
 
 @numba.njit
 def split(u, K):
-    """Return the free numbers of the scales, of the correlations, of beta and of the effects."""
+    """Split the unconstrained parameters into scales, correlations, beta and effects."""
     n = K + 1 + K * (K - 1) // 2
     return u[: K + 1], u[K + 1 : n], u[n : n + K], u[n + K :].reshape(-1, K)
 
@@ -33,20 +33,21 @@ def split(u, K):
 def log_posterior(u, X, y):
     K = X.shape[1]
     u_scales, u_L, beta, effects = split(u, K)
-    (scales, first), (L, second) = POSITIVE.constrain(u_scales), CORRELATION_CHOLESKY.constrain(u_L)
+    scales, scales_jacobian = POSITIVE.constrain(u_scales)
+    L, L_jacobian = CORRELATION_CHOLESKY.constrain(u_L)
     lkj, tau = nbdist.LKJCholesky(K, 2.0), scales[:K, None]
     population = nbdist.MultivariateNormal(beta, nbdist.Covariance.from_cholesky(tau * L))
     between, g = population.loglik_and_grad(effects)
     within, h = nbdist.Normal(effects @ X.T, scales[K]).loglik_and_grad(y)
-    priors = CENTRE.loglik(beta) + SPREAD.loglik(scales) + lkj.logpdf(L)
-    d_scales = np.append((g.cov * L).sum(1), h.scale) + SPREAD.grad_logpdf(scales)
+    priors = BETA_PRIOR.loglik(beta) + SCALE_PRIOR.loglik(scales) + lkj.logpdf(L)
+    d_scales = np.append((g.cov * L).sum(1), h.scale) + SCALE_PRIOR.grad_logpdf(scales)
     gradient = (
         POSITIVE.pull_back(u_scales, d_scales),
         CORRELATION_CHOLESKY.pull_back(u_L, tau * g.cov + lkj.grad_logpdf(L)),
-        g.mean + CENTRE.grad_logpdf(beta),
+        g.mean + BETA_PRIOR.grad_logpdf(beta),
         (h.loc @ X + population.grad_logpdf(effects)).ravel(),
     )
-    return between + within + priors + first + second, np.concatenate(gradient)
+    return between + within + priors + scales_jacobian + L_jacobian, np.concatenate(gradient)
 
 
 def start(X, y):

@@ -1,6 +1,6 @@
-"""One Metropolis chain a GPU thread, each with a proposal covariance of its own.
+"""One Metropolis chain per GPU thread, each with a proposal covariance of its own.
 
-Each thread factors its matrix, and proposes independently of its state, from a normal.
+Each thread factors its matrix, and draws normal proposals that do not depend on its state.
 """
 
 import math

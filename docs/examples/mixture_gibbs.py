@@ -1,7 +1,7 @@
 """A Gibbs sampler for a mixture of normals, on the petals of Fisher's irises.
 
-The shares have a flat Dirichlet prior. Each component has ``cov ~ InverseWishart(DF, SCALE I)`` and
-``mean ~ N(0, cov / KAPPA)``.
+The proportions have a flat Dirichlet prior. Each component has
+``cov ~ InverseWishart(DF, SCALE I)`` and ``mean ~ N(0, cov / KAPPA)``.
 """
 
 import numba
@@ -28,14 +28,14 @@ def sample(X, K, steps, rng):
         for k in range(K):
             own = X[z == k]
             counts[k], centres[k] = len(own), own.sum(0) / (len(own) + KAPPA)
-            pull = (len(own) + KAPPA) * np.outer(centres[k], centres[k])
-            scales[k] = SCALE * np.eye(d) + own.T @ own - pull
-        shares = nbdist.Dirichlet(1 + counts).rvs(rng=rng)
+            mean_term = (len(own) + KAPPA) * np.outer(centres[k], centres[k])
+            scales[k] = SCALE * np.eye(d) + own.T @ own - mean_term
+        proportions = nbdist.Dirichlet(1 + counts).rvs(rng=rng)
         covs = nbdist.InverseWishart(DF + counts, scales).rvs(rng=rng)
         means = nbdist.MultivariateNormal(centres, covs / (counts + KAPPA)[:, None, None]).rvs(
             rng=rng
         )
-        logits = nbdist.MultivariateNormal(means, covs).logpdf(X[:, None]) + np.log(shares)
+        logits = nbdist.MultivariateNormal(means, covs).logpdf(X[:, None]) + np.log(proportions)
         labels[step] = z = nbdist.Categorical(logits).rvs(rng=rng)
     return labels
 

@@ -1,7 +1,7 @@
 """A multivariate probit by Gibbs sampling: which of four measures of a wine are above their median?
 
-Each wine has a latent normal vector, whose signs are its four answers. Its mean is linear in the
-alcohol. The chain leaves the latent scales free, and each draw is brought back to unit variances.
+Each wine has a latent normal vector, whose signs are its four outcomes. Its mean is linear in the
+alcohol. The chain samples an unrestricted covariance, and rescales each draw to unit variances.
 """
 
 import numba
@@ -10,7 +10,7 @@ from sklearn.datasets import load_wine
 
 import nbdist
 
-PRIOR_ROWS = 0.1  # the worth of the prior on the coefficients, which is normal given the covariance
+PRIOR_ROWS = 0.1  # the prior sample size for the coefficients, which are normal given cov
 
 
 def data():
@@ -27,15 +27,15 @@ def limits(Y):
 @numba.njit
 def sample(X, lower, upper, steps, rng):
     (n, p), d = X.shape, lower.shape[1]
-    spread = np.linalg.inv(X.T @ X + PRIOR_ROWS * np.eye(p))
+    rowcov = np.linalg.inv(X.T @ X + PRIOR_ROWS * np.eye(p))
     B, cov = np.zeros((p, d)), np.eye(d)
     coefficients, correlations = np.empty((steps, p, d)), np.empty((steps, d, d))
     for step in range(steps):
         Z = nbdist.TruncatedMultivariateNormal(X @ B, cov, lower=lower, upper=upper).rvs(n, rng)
-        centre = spread @ (X.T @ Z)
+        centre = rowcov @ (X.T @ Z)
         scatter = np.eye(d) + Z.T @ Z - (Z.T @ X) @ centre
         cov = nbdist.InverseWishart(d + 1 + n, scatter).rvs(None, rng)
-        B = nbdist.MatrixNormal(centre, spread, cov).rvs(None, rng)
+        B = nbdist.MatrixNormal(centre, rowcov, cov).rvs(None, rng)
         sd = np.sqrt(np.diag(cov))
         coefficients[step], correlations[step] = B / sd, cov / np.outer(sd, sd)
     return coefficients, correlations

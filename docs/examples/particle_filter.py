@@ -1,6 +1,6 @@
-"""A bootstrap particle filter on a GPU, with one particle a thread.
+"""A bootstrap particle filter on a GPU, with one particle per thread.
 
-A state in the plane follows x[t] = DECAY x[t - 1] + step from x = 0, and is seen with noise.
+A state in the plane follows x[t] = DECAY x[t - 1] + step from x = 0, and is observed with noise.
 PyTorch or CuPy would keep the cumulative sum on the device; here NumPy does it.
 """
 
@@ -16,33 +16,33 @@ NOISE = nbdist.MultivariateNormal(np.zeros(2), np.eye(2))
 
 
 @cuda.jit
-def advance(step, noise, key, t, seen, ladder, old, new, log_weights):
+def advance(step, noise, key, t, observed, cumulative, old, new, log_weights):
     i, n = cuda.grid(1), len(old)
     if i >= n:
         return
-    # Stratified resampling: find the parent on the ladder of cumulative weights.
+    # Stratified resampling: find the parent by bisection on the cumulative weights.
     counter = 2 * (t * n + i)
     target, low, high = (i + nbdist.random.uniform(key, counter)) / n, 0, n - 1
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if ladder[middle] < target else (low, middle)
-    miss = cuda.local.array(2, np.float64)
+        low, high = (middle + 1, high) if cumulative[middle] < target else (low, middle)
+    residual = cuda.local.array(2, np.float64)
     step.draw(key, counter + 1, new[i])
     for j in range(2):
         new[i, j] += DECAY * old[low, j]
-        miss[j] = seen[t, j] - new[i, j]
-    log_weights[i] = noise.logpdf(miss)
+        residual[j] = observed[t, j] - new[i, j]
+    log_weights[i] = noise.logpdf(residual)
 
 
 def log_evidence(observations, particles=2**16, key=1, threads=128):
     step, noise = nbdist.cuda.to_device(STEP), nbdist.cuda.to_device(NOISE)
     old, new = (cuda.to_device(np.zeros((particles, 2))) for _ in range(2))
-    seen, log_weights = cuda.to_device(observations), cuda.device_array(particles)
+    observed, log_weights = cuda.to_device(observations), cuda.device_array(particles)
     weights, total = np.ones(particles), 0.0
     for t in range(len(observations)):
-        ladder = cuda.to_device(np.cumsum(weights) / weights.sum())
+        cumulative = cuda.to_device(np.cumsum(weights) / weights.sum())
         launch = advance[-(-particles // threads), threads]
-        launch(step, noise, key, t, seen, ladder, old, new, log_weights)
+        launch(step, noise, key, t, observed, cumulative, old, new, log_weights)
         logs = log_weights.copy_to_host()
         weights = np.exp(logs - logs.max())
         total += logs.max() + np.log(weights.mean())

@@ -1,4 +1,4 @@
-"""Find the odd rows in real data that has holes, then score ten million rows beside SciPy."""
+"""Find anomalies in real data with missing values, then score ten million rows beside SciPy."""
 
 import time
 
@@ -13,13 +13,13 @@ def tumours():
     """Learn what benign tumours look like in the Wisconsin data, and flag those that do not."""
     data = load_breast_cancer()
     X, benign, names = data.data[:, :10], data.target == 1, data.feature_names
-    X = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)  # lose a tenth
+    X = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)  # drop 10%
     known = benign & (np.arange(len(X)) % 2 == 0)
 
     dist = nbdist.MultivariateNormal.fit(X[known], missing=True, ridge=0.05)
     p, residuals = dist.pvalue(X), dist.residuals(X)
 
-    print(f"Fitted to {known.sum()} benign tumours, with {np.isnan(X).mean():.0%} of entries lost.")
+    print(f"Fitted to {known.sum()} benign tumours; {np.isnan(X).mean():.0%} of values are NaN.")
     for kind, rows in ("malignant", ~benign), ("other benign", benign & ~known):
         print(f"  p < 0.001 flags {np.sum(p[rows] < 0.001)} of {rows.sum()} {kind} ones")
     for i in np.argsort(p)[:4]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nbdist import MultivariateNormal
 
-STEP, SEEN = np.array([[1.0, 1.0], [0.0, 1.0]]), np.array([[1.0, 0.0]])
+STEP, OBSERVE = np.array([[1.0, 1.0], [0.0, 1.0]]), np.array([[1.0, 0.0]])
 STATE_NOISE, ERROR, START = np.diag([0.0, 0.01]), np.array([[4.0]]), 1e6 * np.eye(2)
 
 
@@ -20,7 +20,7 @@ def data(n=100):
 
 @numba.njit
 def joint(state, A, noise):
-    """Return the law of ``(A x + e, x)``, for a state x and independent noise e."""
+    """Return the distribution of ``(A x + e, x)``, for a state x and independent noise e."""
     m, d = A.shape
     cov, mixing = np.zeros((m + d, m + d)), np.eye(m + d)
     cov[:m, :m], cov[m:, m:], mixing[:m, m:] = noise, state.cov, A
@@ -35,7 +35,7 @@ def sample(y, draws, rng):
         if t:
             pairs.append(joint(state, STEP, STATE_NOISE))
             state = pairs[-1].marginal((0, 1))
-        observed = joint(state, SEEN, ERROR)
+        observed = joint(state, OBSERVE, ERROR)
         loglik += observed.marginal(0).logpdf(y[t : t + 1])
         state = observed.conditional(0, y[t])  # the Kalman update
     paths = np.empty((draws, len(y), 2))

@@ -24,7 +24,7 @@ def binomial_tails(k, n, logits):
 
 
 def add_counts(out, on, params, points, logpmf, log_tails, exact=None, **extra):
-    """Record the members at each count. Counts are exact, so no tolerance comes from them."""
+    """Record every method at each count. Counts are exact, so no tolerance comes from them."""
 
     def add(get, oracle, k, rtol, **more):
         given = {name: mp.mpf(value) for name, value in (exact or {}).items()}

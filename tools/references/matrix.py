@@ -43,9 +43,9 @@ def normal_gradient(name, x, mean, rowcov, colcov):
 
 def _widened(x, loc, rowscale, colscale):
     """Return ``(S + R O^-1 R')^-1``, the log of ``det(I + W'W)``, and ``R O^-1``."""
-    pulled = solve(colscale, (x - loc).T)[0].T
-    inverse, logdet = solve(rowscale + pulled * (x - loc).T, mp.eye(x.rows))
-    return inverse, logdet - whiten(rowscale, x)[1], pulled
+    solved = solve(colscale, (x - loc).T)[0].T
+    inverse, logdet = solve(rowscale + solved * (x - loc).T, mp.eye(x.rows))
+    return inverse, logdet - whiten(rowscale, x)[1], solved
 
 
 def _gamma_sum(function, df, n, p):
@@ -63,12 +63,12 @@ def t_gradient(name, x, df, loc, rowscale, colscale):
     if name == "colscale":
         return t_gradient("rowscale", x.T, df, loc.T, colscale, rowscale)
     n, p = x.rows, x.cols
-    inverse, logdet, pulled = _widened(x, loc, rowscale, colscale)
+    inverse, logdet, solved = _widened(x, loc, rowscale, colscale)
     if name == "df":
         return (_gamma_sum(mp.digamma, df, n, p) - logdet) / 2
     if name == "rowscale":
         return ((df + n - 1) * solve(rowscale, mp.eye(n))[0] - (df + n + p - 1) * inverse) / 2
-    return (df + n + p - 1) * inverse * pulled * (1 if name == "loc" else -1)
+    return (df + n + p - 1) * inverse * solved * (1 if name == "loc" else -1)
 
 
 def t_variance(df, loc, rowscale, colscale):
@@ -100,14 +100,14 @@ def point(rng, kind, reach, df, loc, rowscale, colscale):
 
 
 def parameters(rng, shape, condition, units, df=1.0):
-    """Return a location a few deviations from 0, and two scale matrices."""
+    """Return a location a few standard deviations from 0, and two scale matrices."""
     row, column = (covariance(rng, d, condition, units) for d in shape)
     loc = np.linalg.cholesky(row) @ rng.normal(size=shape) @ np.linalg.cholesky(column).T
     return 3 * loc / np.sqrt(max(df, 1)), row, column
 
 
 def digits(reach):
-    """Return a precision that holds ``I + W'W`` whole."""
+    """Return enough digits to hold ``I + W'W`` without losing its smallest entries."""
     return 80 + 2 * int(abs(np.log10(reach)))
 
 

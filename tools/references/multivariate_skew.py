@@ -37,7 +37,7 @@ def constant(x, alpha, loc, scale, tau=ZERO):
 
 
 def terms(on):
-    """Return the log-density's terms. Apart, they keep a slope as small as phi(30)."""
+    """Return the log-density's terms. Kept apart, they resolve a derivative of phi(30)."""
     if on == MESN:
         return mesn_normal, mesn_skew, constant
     return cholesky_normal, cholesky_skew, constant
@@ -114,10 +114,10 @@ def main():
             if d <= 2:
                 gradients(out, on, params, point(next(reaches)))
             if on != MESN and d <= 3:
-                deviations = np.sqrt(np.diag(params["scale"]))
+                std = np.sqrt(np.diag(params["scale"]))
                 alpha = np.linalg.solve(np.linalg.cholesky(params["scale"]).T, params["alpha"])
                 azzalini = {"xi": params["loc"], "Omega": params["scale"]}
-                azzalini |= {"alpha": deviations * alpha, "tau": params.get("tau", 0.0)}
+                azzalini |= {"alpha": std * alpha, "tau": params.get("tau", 0.0)}
                 for target in (on, MESN):
                     shared = {"symmetric": MATRICES, "make": "from_azzalini"}
                     out.add(target, "logpdf", azzalini_logpdf, azzalini, {"x": point(2)}, **shared)

@@ -111,7 +111,7 @@ def dirichlet_entropy(alpha):
     return log_beta(*alpha) - mp.fsum((a - 1) * (mp.psi(0, a) - mp.psi(0, total)) for a in alpha)
 
 
-def shares(out):
+def proportions(out):
     for a, b in PAIRS:
         params, mean = {"a": a, "b": b}, a / (a + b)
         add_family(
@@ -237,5 +237,5 @@ def lkj(out):
 
 if __name__ == "__main__":
     with Recorder("priors") as recorder:
-        for part in gammas, shares, half_t, log_normal, lkj:
+        for part in gammas, proportions, half_t, log_normal, lkj:
             part(recorder)

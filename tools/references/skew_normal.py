@@ -131,8 +131,8 @@ def _standard_entropy(alpha, tau):
 
     centre, std = mean(alpha, 0, 1, tau), mp.sqrt(cumulant(2, alpha, 0, 1, tau))
     ends = [centre + std * n for n in (-50, -30, -16, -9, -4, 0, 4, 9, 16, 30, 50)]
-    wall = [(w - tau * mp.hypot(1, alpha)) / alpha for w in (-12, -6, -2, 2, 6, 12) if alpha]
-    cuts = sorted(ends + [z for z in wall if ends[0] < z < ends[-1]])
+    edge = [(w - tau * mp.hypot(1, alpha)) / alpha for w in (-12, -6, -2, 2, 6, 12) if alpha]
+    cuts = sorted(ends + [z for z in edge if ends[0] < z < ends[-1]])
     return mp.fsum(gauss(integrand, *panel) for panel in itertools.pairwise(cuts))
 
 

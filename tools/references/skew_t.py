@@ -82,7 +82,7 @@ def ppf(p, df, alpha):
 
 
 def raw_moment(k, df, alpha):
-    """Return the skew normal's, times that of the mixing variable."""
+    """Return the skew normal's moment, times that of the mixing variable."""
     delta, b = alpha / mp.hypot(1, alpha), mp.sqrt(2 / mp.pi)
     normal = [1, b * delta, 1, b * delta * (3 - delta**2), 3][k]
     half = mp.mpf(k) / 2
@@ -124,7 +124,7 @@ AT_POINTS = {
 
 
 def gradients(out, on, density, params, x):
-    """Record them, but for a slope in alpha that differences of the whole density cannot show."""
+    """Record the gradients, except a derivative in alpha too small for finite differences."""
     out.gradients(on, density, params, x)
     row = next(row for row in reversed(out.rows) if row.get("field") == "alpha")
     if np.abs(row["expect"]).max() < 1e-30:

@@ -176,7 +176,7 @@ def random_point(rng, law):
 
 
 def record_law(recorder, rng, law, keep=1.0):
-    """Record every member of one law, or a random share of them."""
+    """Record every method of one distribution, or a random fraction of them."""
 
     def add(get, oracle, *args, **options):
         if rng.random() < keep:
