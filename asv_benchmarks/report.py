@@ -92,7 +92,7 @@ def measure(pattern, path=None):
 
 def peers(times):
     """Return the contenders other than nbdist, the fastest first."""
-    return sorted(times.keys() - {"nbdist"}, key=times.get)
+    return sorted((name for name in times if name != "nbdist"), key=times.get)
 
 
 def speed_ups(seconds):
