@@ -59,6 +59,7 @@ class Spherical(nbdist.ContinuousDistribution):
 def test_a_declared_method_runs_its_kernel():
     x, dist = np.linspace(0, 900, 50), Waiting(4.0)
     assert_allclose(dist.hazard(x), np.full(50, 0.25), strict=True)
+    assert np.isnan(dist.hazard([-1.0, np.nan])).all()
     assert dist.hazard(x, out=x) is x
     assert dist.hazard.__doc__.startswith("Return the density over")
     both = numba.njit(lambda scale, x: (Waiting(scale).hazard(x), Waiting(scale).hazard(x[0])))

@@ -255,6 +255,18 @@ class _Binder(Source):
         self.lines.append(f"_value = {value}" + f" if {inside} else _x" * (not self.simd))
         self.lines.append(f"return {result}")
 
+    def write_declared(self, value: str) -> None:
+        """Write a method that the family added, which is undefined outside the support."""
+        is_integer = self.kind.family._methods[self.method].integer
+        undefined = self.call(
+            like, self.call(zero, "_x"), self.refer(-1.0 if is_integer else math.nan)
+        )
+        inside = self.inside() or "True"
+        if self.simd:
+            self.lines.append(f"return {self.call(select, inside, value, undefined)}")
+        else:  # scalar code may index by the point
+            self.lines.append(f"return {value} if {inside} else {undefined}")
+
     def ends_for_draws(self) -> list[str]:
         """Return the ends that a draw's entries are kept off, if any."""
         kind = self.kind
@@ -291,6 +303,8 @@ class _Binder(Source):
             self.write_density(value, [f"_d{k}" for k in range(len(returned) - 1)])
         elif method in CDF_GROUP and kind.support is not REAL and kind.support.bounds:
             self.write_cdf(value)
+        elif method in kind.family._methods and not self.out_rank and kind.support is not REAL:
+            self.write_declared(value)
         elif method == "draw" and (ends := self.ends_for_draws()):
             self.lines += [value] if kind.rank else []
             guard, draw = (guards.all_within, "_out") if kind.rank else (guards.within, value)

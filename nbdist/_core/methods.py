@@ -52,12 +52,24 @@ def method(
     batches: bool = ...,
     gradient: Any = ...,
 ) -> Callable[[F], F]: ...
-def method(function: Any = None, /, **options: Any) -> Any:
+def method(
+    function: Any = None,
+    /,
+    *,
+    sized_by: str = "",
+    integer: bool = False,
+    missing: bool = False,
+    heavy: bool = False,
+    compiled: Any = None,
+    batches: bool = False,
+    gradient: Any = None,
+) -> Any:
     """Add a method to a family, for Python and for compiled code alike.
 
     By default the method runs the family's kernel of the same name at each point, as `logpdf`
     does. It takes ``(x, out=None, work=None)``, and its body is only a docstring. If it also has a
-    keyword ``missing=False``, then ``missing=True`` runs the kernel ``marginal_<name>``.
+    keyword ``missing=False``, then ``missing=True`` runs the kernel ``marginal_<name>``. A result
+    that is one number is NaN for a point outside the support.
 
     Parameters
     ----------
@@ -80,7 +92,7 @@ def method(function: Any = None, /, **options: Any) -> Any:
         For a class method that builds a distribution from other parameters.
         ``gradient(dist, *parts)`` turns the gradient in the class's parameters into one in those.
     """
-    declared = Method(**options)
+    declared = Method(sized_by, integer, missing, heavy, compiled, batches, gradient)
 
     def decorate(function: Any) -> Any:
         if declared.compiled is None:
