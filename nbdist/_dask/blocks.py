@@ -64,16 +64,20 @@ def stand_in(array: Any) -> Any:
     return np.broadcast_to(np.zeros((), dtype), known)
 
 
+def require_known(dist: Any, x: Any) -> None:
+    """Refuse points with an unknown length on an axis that must match the parameters."""
+    matched = [length != 1 for length in dist.batch_shape] + [True] * len(dist.event_shape)
+    if any(math.isnan(n) and m for n, m in zip(x.shape[::-1], matched[::-1], strict=False)):
+        raise ValueError(UNKNOWN)
+
+
 def cut(dist: Any, method: str, x: Any, weights: Any = None) -> tuple[Any, calls.Resolved]:
     """Return `x` with whole points in each block, and the checked call.
 
     Its blocks cover the result's batch, but for axes that only the parameters or weights have.
     """
-    rank = len(dist.event_shape)
-    matched = [length != 1 for length in dist.batch_shape] + [True] * rank
-    if any(math.isnan(n) and m for n, m in zip(x.shape[::-1], matched[::-1], strict=False)):
-        raise ValueError(UNKNOWN)
-    given = None if weights is None else stand_in(weights)
+    require_known(dist, x)
+    rank, given = len(dist.event_shape), None if weights is None else stand_in(weights)
     call = calls.resolve(dist, method, stand_in(x), given)
     return whole_points(x[(None,) * (len(call.shape) + rank - x.ndim)], rank), call
 

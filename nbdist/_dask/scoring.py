@@ -21,43 +21,67 @@ def _refuse(out: Any) -> None:
         raise TypeError("a Dask array's result is lazy: drop out=, and use dask.array.store")
 
 
-def _score(
-    method: str, ndim: int, spans: Any, coarsest: Any, block: Any, dist: Any, block_id: Any = None
+def _score(method: str, coarsest: Any, dist: Any, block: Any) -> Any:
+    return calls.run(dist, method, blocks.as_given(block, coarsest))
+
+
+def _sum(coarsest: Any, dist: Any, block: Any) -> Any:
+    ndim = block.ndim - len(dist.event_shape)
+    return _score("loglik", coarsest, dist, block).reshape((1,) * ndim)
+
+
+def _on_block(
+    function: Any, ndim: int, spans: Any, block: Any, dist: Any, block_id: Any = None
 ) -> Any:
-    part = dist[blocks.index_at(spans, block_id[:ndim])] if spans else dist
-    result = calls.run(part, method, blocks.as_given(block, coarsest))
-    return result.reshape((1,) * ndim) if method == "loglik" else result
+    return function(dist[blocks.index_at(spans, block_id[:ndim])] if spans else dist, block)
 
 
-def _map(dist: Any, method: str, x: Any, coarsest: Any, chunks: list[Any], dtype: Any) -> Any:
+def _map(function: Any, name: str, dist: Any, x: Any, chunks: list[Any], dtype: Any) -> Any:
+    """Return ``function(dist[index], block)`` for each block, and the index that it meets."""
     ndim = x.ndim - len(dist.event_shape)
     # As one task, the distribution travels to each worker once.
     shared = dask.delayed(dist, pure=True, traverse=False)
-    function = functools.partial(_score, method, ndim, blocks.members(dist, x), coarsest)
-    options = {"chunks": tuple(chunks), "meta": blocks.meta(x, len(chunks), dtype), "token": method}
+    task = functools.partial(_on_block, function, ndim, blocks.members(dist, x))
+    options = {"chunks": tuple(chunks), "meta": blocks.meta(x, len(chunks), dtype), "token": name}
     axes = {
         "drop_axis": [*range(len(chunks), x.ndim)],
         "new_axis": [*range(x.ndim, len(chunks))] or None,
     }
-    return da.map_blocks(function, x, shared, **axes, **options)
+    return da.map_blocks(task, x, shared, **axes, **options)
+
+
+def _broadcast_chunks(x: Any, shape: tuple[int, ...]) -> list[Any]:
+    return [(n,) if own == (1,) else own for own, n in zip(x.chunks, shape, strict=False)]
 
 
 def evaluate(dist: Any, method: str, x: Any, out: Any) -> Any:
     """Return a method's lazy result."""
     _refuse(out)
-    coarsest = getattr(x, "coarsest", None)
+    score = functools.partial(_score, method, getattr(x, "coarsest", None))
     x, call = blocks.cut(dist, method, x)
     whole, dtype = call.result(dist, method)
-    chunks = [(n,) if own == (1,) else own for own, n in zip(x.chunks, call.shape, strict=False)]
-    return _map(dist, method, x, coarsest, chunks + [(n,) for n in whole[len(chunks) :]], dtype)
+    chunks = _broadcast_chunks(x, call.shape) + [(n,) for n in whole[len(call.shape) :]]
+    return _map(score, method, dist, x, chunks, dtype)
 
 
 def loglik(dist: Any, x: Any) -> Any:
     """Return the lazy sum of the log-densities."""
-    coarsest = getattr(x, "coarsest", None)
+    total = functools.partial(_sum, getattr(x, "coarsest", None))
     x, call = blocks.cut(dist, "loglik", x)
     ones = [(1,) * count for count in x.numblocks[: len(call.shape)]]
-    return _map(dist, "loglik", x, coarsest, ones, arrays.F64).sum()
+    return _map(total, "loglik", dist, x, ones, arrays.F64).sum()
+
+
+def map_points(function: Any, name: str, x: Any) -> Any:
+    """Return the lazy ``function(x)``, which gives a number for each vector in `x`.
+
+    The function has a distribution's shapes, dtype and indexing, and a method `result_shape`.
+    """
+    blocks.require_known(function, x)
+    shape = function.result_shape(blocks.stand_in(x))
+    x = blocks.whole_points(x[(None,) * (len(shape) + 1 - x.ndim)], 1)
+    chunks = _broadcast_chunks(x, shape)
+    return _map(type(function).__call__, name, function, x, chunks, function.dtype)
 
 
 def sample(dist: Any, counters: Any, size: Any, out: Any) -> None:

@@ -177,7 +177,7 @@ def test_compiled_code_warns_and_refuses():
 
 
 @pytest.mark.slow
-def test_an_estimate_with_no_right_digit_is_refused(rng):
+def test_an_estimate_with_no_correct_digit_is_refused(rng):
     S, zero = correlations(200, 1e8, rng), np.zeros(200)
     plain, cut = MultivariateNormal(zero, S), Truncated(zero, S, upper=0)
     assert np.isnan(logcdf(plain, zero, 1e-4))

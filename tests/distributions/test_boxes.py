@@ -61,8 +61,8 @@ def test_singular_matrices_match_their_draws(shape, noise, rng):
     dist = MultivariateNormal(np.zeros(len(A)), A @ A.T + noise**2 * np.eye(len(A)))
     x = dist.rvs(n, rng)
     for lower in -np.inf, x[0] - 2 * dist.std:
-        share = np.all((x > lower) & (x <= x[0] + dist.std), 1).mean()
-        assert abs(dist.cdf(x[0] + dist.std, lower=lower) - share) < 5 * np.sqrt(share / n)
+        fraction = np.all((x > lower) & (x <= x[0] + dist.std), 1).mean()
+        assert abs(dist.cdf(x[0] + dist.std, lower=lower) - fraction) < 5 * np.sqrt(fraction / n)
 
 
 @pytest.mark.parametrize("gap", [1e-3, 1e-6, 1e-9])
@@ -71,8 +71,8 @@ def test_thin_wedges(gap):
     angle = 2 * np.arcsin(np.sqrt((1 - R[0, 1]) / 2))
     assert_allclose(MultivariateNormal(0 * U3, R).cdf(0 * U3), angle / (4 * np.pi), 1e-4)
     assert_allclose(MultivariateT(4, [0, 0], R[1:, 1:]).cdf([0, 0]), angle / (2 * np.pi), 1e-4)
-    slanted = nbdist.MultivariateSkewNormal([gap**-0.5, 0], [0, 0], np.eye(2))
-    assert_allclose(slanted.cdf([0, 0]), np.arctan(gap**0.5) / (2 * np.pi), 1e-4)
+    skewed = nbdist.MultivariateSkewNormal([gap**-0.5, 0], [0, 0], np.eye(2))
+    assert_allclose(skewed.cdf([0, 0]), np.arctan(gap**0.5) / (2 * np.pi), 1e-4)
 
 
 def test_a_small_triangle_and_the_largest_limits():
@@ -104,8 +104,8 @@ def test_empty_boxes_constants_and_nan():
 def test_every_family_matches_its_draws_and_its_marginal(row):
     dist = row.make()
     x, upper = dist.rvs(200_000, rng=0), dist.mean + dist.std
-    share = np.all((x <= upper) & (x > upper - 3), 1).mean()
-    assert abs(dist.cdf(upper, lower=upper - 3) - share) < 5 * np.sqrt(share / len(x))
+    fraction = np.all((x <= upper) & (x > upper - 3), 1).mean()
+    assert abs(dist.cdf(upper, lower=upper - 3) - fraction) < 5 * np.sqrt(fraction / len(x))
     far = dist.mean[1] - 30 * dist.std[1]
     assert_allclose(dist.logcdf([np.inf, far, np.inf]), dist.project(1).logcdf(far), 0, 1e-4)
     assert_array_equal(row.batch().cdf(upper), [dist.cdf(upper), row.make(1).cdf(upper)])
@@ -171,6 +171,37 @@ def test_data_as_users_hold_it():
     assert DIST.cdf([1, 0, 2]) == DIST.cdf([1.0, 0.0, 2.0])
     assert DIST.astype("f").cdf(X.astype("f")).dtype == np.float32
     assert DIST.cdf(X[:0]).shape == (0,)
+
+
+def test_results_line_up_with_the_rows_of_x():
+    frame = pd.DataFrame(X, columns=list("abc"))
+    expect = DIST.cdf(X, lower=X - U3**2)
+    assert_array_equal(DIST.cdf(frame[::-1], lower=frame - U3**2), expect[::-1])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_dask_blocks_meet_their_own_parameters_and_lower_limits(dtype):
+    batch = MultivariateT([3.0, 4.0, 5.0], [U3, V3, -U3], S3).astype(dtype)
+    x = X[:12].reshape(4, 3, 3).astype(dtype)
+    for upper, lower in (x, x[:, :1] - 3), (x[:, :1], -9), (x[0, 0], x - 3):
+        lazy = batch.logcdf(da.from_array(upper, chunks=2), lower=lower)
+        expect = batch.logcdf(upper, lower=lower)
+        assert (lazy.shape, lazy.dtype) == (expect.shape, dtype)
+        assert_array_equal(lazy.compute(), expect, strict=True)
+
+
+def test_dask_rows_of_unknown_number():
+    x = da.from_array(X, chunks=(7, 3))
+    assert_array_equal(DIST.cdf(x[x[:, 0] > 1]).compute(), DIST.cdf(X[X[:, 0] > 1]))
+    with pytest.raises(ValueError, match="must be known"):
+        DIST.cdf(x[x[:, 0] > 1], lower=X - 1)
+
+
+def test_python_numbers_beside_float32_give_the_same_bits_under_njit():
+    compiled = numba.njit(lambda dist, x: dist.cdf(x, lower=-2))
+    for df in 4.3, 1e-50:  # float32 cannot hold the second
+        dist = MultivariateT(df, np.float32([0.1]), np.float32([[2.3]]))
+        assert compiled(dist, np.ones(1)) == dist.cdf(np.ones(1), lower=-2)
 
 
 def test_it_travels_to_other_processes():

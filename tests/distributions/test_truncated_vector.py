@@ -140,8 +140,11 @@ def test_refusals(rng):
     with pytest.raises(ValueError, match="at most 1000"):
         Truncated(np.zeros(1001), np.eye(1001))
     A = rng.normal(size=(150, 150))
-    hopeless = Truncated(np.zeros(150), A @ A.T, lower=0)
-    for draw in hopeless.rvs, lambda: numba.njit(lambda dist, rng: dist.rvs(2, rng))(hopeless, rng):
+    narrow_cone = Truncated(np.zeros(150), A @ A.T, lower=0)
+    for draw in (
+        narrow_cone.rvs,
+        lambda: numba.njit(lambda dist, rng: dist.rvs(2, rng))(narrow_cone, rng),
+    ):
         with pytest.raises(ValueError, match="rejection would accept under"):
             draw()
 

@@ -1,4 +1,4 @@
-"""Keep the main thread free to take Ctrl-C while other threads work on boxes."""
+"""Keep the main thread free to take Ctrl-C while other threads run long kernels."""
 
 import contextlib
 import ctypes
@@ -14,7 +14,7 @@ from nbdist._jit.loops import threads
 
 T = TypeVar("T")
 
-_PATIENCE = 0.05  # seconds, since not every signal wakes a thread that waits for a lock
+_POLL = 0.05  # seconds between checks, since not every signal wakes a thread that waits for a lock
 
 
 def _stop(helper: threading.Thread, outcome: futures.Future[T]) -> None:
@@ -24,22 +24,22 @@ def _stop(helper: threading.Thread, outcome: futures.Future[T]) -> None:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
         while helper.is_alive() and not outcome.done():
             with contextlib.suppress(KeyboardInterrupt):  # an interrupted compilation passes it on
-                futures.wait([outcome], _PATIENCE)
+                futures.wait([outcome], _POLL)
 
 
 def interruptibly(work: Callable[[], T], is_threaded: bool) -> T:
-    """Return ``work()``, whose kernels ask whether they are `interrupted`.
+    """Return ``work()``, whose kernels poll `interrupted`, so that Ctrl-C stops all its threads.
 
     A main thread that had finished its part of a parallel loop could not stop the others. So work
-    that `is_threaded` is started from another thread.
+    that `is_threaded` is started from a helper thread, while the main thread only waits.
     """
     if threading.current_thread() is not threading.main_thread():
-        while True:  # a stop that was meant for the main thread's work spoils this too
+        while True:  # stopping the main thread's work also cuts this short, so it is repeated
             before, result = interrupts.stops(), work()
             if interrupts.stops() == before and not before % 2:
                 return result
     if is_threaded:
-        with threads.lend():  # which starts them. If they are busy now, they may be free later.
+        with threads.lend():  # this starts the threads; if busy now, they may be free later
             workers = numba.get_num_threads()
         is_threaded = workers > 1
     if not is_threaded:
@@ -56,7 +56,7 @@ def interruptibly(work: Callable[[], T], is_threaded: bool) -> T:
     helper = threading.Thread(target=start, name="nbdist", daemon=True)
     try:
         helper.start()
-        while not futures.wait([outcome], _PATIENCE).done:
+        while not futures.wait([outcome], _POLL).done:
             pass
     finally:
         if helper.is_alive() and not outcome.done():

@@ -1,110 +1,108 @@
-"""`Box`: any vector law that has a joint cdf, together with the lower limits and the tolerance."""
+"""The probability of a box from Python: conversion, labels, threads and messages."""
 
 import contextlib
+import dataclasses
 import math
 import numbers
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from nbdist._core import calls
-from nbdist._core.distribution import Distribution
-from nbdist._core.domains import Domain
-from nbdist._core.members import MatrixParameter, Parameter, Singular
-from nbdist._core.methods import method
+from nbdist._core.boxes import BAD_TOLERANCE, TOO_WIDE, bind_box
 from nbdist._engine import arrays, labels
-from nbdist._engine.arrays import F32, F64
+from nbdist._engine.apply import apply
+from nbdist._engine.arrays import F32, F64, Floats
 from nbdist._engine.backends import backend
-from nbdist._jit import Mask, Real, kernel
 from nbdist._jit.loops import threads
 from nbdist._jit.loops.waiting import interruptibly
-from nbdist.kernels.box import family
-from nbdist.kernels.box.accuracy import WORTHLESS, missed
+from nbdist.kernels.box.accuracy import LARGEST_ERROR, warning_text
 from nbdist.kernels.box.accuracy import AccuracyWarning as AccuracyWarning
 from nbdist.kernels.box.estimate import MOST_COORDINATES
 from nbdist.kernels.box.sobol import REPLICATES
 
-TOO_WIDE = f"a joint probability can have at most {MOST_COORDINATES} coordinates"
-BAD_TOLERANCE = "rtol must lie between 0 and 1"
 _THREADED = 5  # the fewest coordinates for which one box starts threads
 _FEW = 4  # so many boxes do not repay the thread that `interruptibly` starts
 
 
-@kernel
-def _is_anything(x: Real) -> Mask:
-    return (x == x) | (x != x)
+def check_accuracy(errors: Any, tolerance: float, what: str, stacklevel: int) -> None:
+    """Warn if an estimate missed its tolerance, and raise if one may have no correct digit."""
+    missed = errors > min(tolerance, LARGEST_ERROR)
+    if not missed.any():
+        return
+    index, where = arrays.first_index(errors == errors[missed].max())
+    if errors[index] > LARGEST_ERROR:
+        raise ValueError(
+            f"{what}{where} could not be estimated to one digit: its relative error is put at"
+            f" {errors[index]:.1e}. Limit fewer coordinates, or use a better conditioned matrix"
+        )
+    message = warning_text(what + where, errors[index], tolerance, missed.sum() - 1)
+    warnings.warn(message, AccuracyWarning, stacklevel=stacklevel + 1)
 
 
-_ANY = Domain(_is_anything, "a number")
+@dataclasses.dataclass(frozen=True, eq=False)
+class _JointCdf:
+    """A call to `cdf` or `logcdf`, as a function of the upper limits alone.
 
-
-class Box(Distribution):
-    """Its values come from a distribution that has checked them. `lower` may hold NaN.
-
-    `accuracy` has 1 if that distribution is in float32, and then the tolerance. `pool` is that of
-    `threads.lend`: a float64 holds any address that a process has.
+    It has a batch shape and can be indexed, so that a back end can apply it to blocks of points.
     """
 
-    lower: Parameter = Parameter(_ANY, "d")
-    df: Parameter = Parameter(_ANY)
-    loc: Parameter = Parameter(axes="d")
-    scale: MatrixParameter = MatrixParameter("d", elliptical=True)
-    alpha: Parameter = Parameter(axes="d")
-    tau: Parameter = Parameter()
-    form: Parameter = Parameter()
-    accuracy: Parameter = Parameter(axes="e")
-    pool: Parameter = Parameter()
-    singular: Singular = Singular(default="any")
-    event_axes = "d"
-    kernels = family
+    dist: Any
+    lower: Floats
+    rtol: float
+    as_log: bool
+    dtype: np.dtype[Any]
 
-    @method(sized_by="accuracy", heavy=True)
-    def estimate(self, x: Any, out: Any = None, work: Any = None) -> Any:
-        """Return the logarithm of each box's probability, and its estimated error."""
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return self.dist.event_shape
 
-    def _field(self, name: str) -> Any:
-        """Return it as compiled code would have it, so that both give the same bits."""
-        field, narrow = super()._field(name), self._values["accuracy"].flat[0]
-        return (
-            arrays.clean(np.asarray(field), F32)
-            if narrow and name not in ("lower", "accuracy", "pool")
-            else field
-        )
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return arrays.broadcast(lower=self.lower.shape[:-1], parameters=self.dist.batch_shape)
 
-    def _require_density(self, what: str = "") -> None:
-        """Accept any matrix, as a probability needs only its root."""
+    def __getitem__(self, index: tuple[slice, ...]) -> Self:
+        lower = np.broadcast_to(self.lower, self.batch_shape + self.event_shape)[index]
+        dist = self.dist._picked(self.batch_shape, index) if self.dist.batch_shape else self.dist
+        return dataclasses.replace(self, dist=dist, lower=lower)
 
+    def result_shape(self, x: Any) -> tuple[int, ...]:
+        """Return the shape of the result at the points `x`, or raise if they do not fit."""
+        if x.shape[-1:] != self.event_shape:
+            raise ValueError(f"x has shape {x.shape}, but a point has shape {self.event_shape}")
+        return arrays.broadcast(x=x.shape[:-1], parameters=self.batch_shape)
 
-def sources(cls: Any) -> dict[str, Any]:
-    """Return what a family gives to `Box`: the names of its own members, or constants."""
-    own = {name: name for name in ("df", "alpha", "tau") if name in cls._members}
-    found = {"df": np.inf, "alpha": cls._centre, "tau": 0.0, "form": cls._slant, "pool": 0.0} | own
-    return found | {"loc": cls._centre, "scale": cls._matrix}
+    def __call__(self, x: Any, order: labels.Orders | None = None) -> Floats:
+        """Return the result for points in host memory, with its axes in that `order`."""
+        shape = self.result_shape(x)
+        values, errors = np.full(shape, np.nan, self.dtype), np.zeros(shape)
+        if self.dist.valid:
+            self._estimate(x, values, errors)
+        check_accuracy(labels.reorder(errors, order or {}), self.rtol, "the probability", 4)
+        return labels.reorder(values, order or {})
 
-
-def report(errors: Any, tolerance: float, what: str, stacklevel: int) -> None:
-    """Warn of the worst error estimate if it misses the tolerance, or refuse if it is worthless."""
-    if np.any(failed := errors > min(tolerance, WORTHLESS)):
-        index, where = arrays.first_index(errors == errors[failed].max())
-        if errors[index] > WORTHLESS:
-            raise ValueError(
-                f"{what}{where} could not be estimated to one digit: its relative error is put at"
-                f" {errors[index]:.1e}. Limit fewer coordinates, or use a better conditioned matrix"
+    def _estimate(self, x: Any, values: Floats, errors: Floats) -> None:
+        dist, (d,), count = self.dist, self.event_shape, values.size
+        bound = bind_box(dist._kind)
+        # Compiled code holds a float32 distribution's fields rounded, and must give the same bits.
+        held = F32 if dist.dtype is F32 and not dist._needs_float64 else F64
+        fields = [arrays.clean(np.asarray(dist._field(name)), held) for name in bound.fields]
+        is_sampled = d + ("alpha" in bound.fields) + ("df" in bound.fields) > 2
+        # The engine gives each thread boxes of its own. If there are too few for that, the kernel
+        # gets the pool of threads, and shares out each box's replicates.
+        are_few = 1 < count <= _FEW or (d >= _THREADED and count < min(threads.MOST, REPLICATES))
+        lends = is_sampled and are_few
+        with threads.lend() if lends else contextlib.nullcontext((0, 1)) as (pool, _):
+            options = np.array(self.rtol), int(self.as_log), pool
+            operands = x, self.lower, *options, *fields, values, errors
+            interruptibly(
+                lambda: apply(bound.formula, operands, values.shape, F64),
+                is_threaded=is_sampled and count > 1 and not are_few,
             )
-        others = f", as did {failed.sum() - 1} more" * bool(failed.sum() > 1)
-        message = missed(what + where, errors[index], tolerance, others)
-        warnings.warn(message, AccuracyWarning, stacklevel=stacklevel + 1)
-
-
-def _finish(found: Any, rtol: Any, as_log: bool, real: Any) -> Any:
-    report(found[..., 1], rtol, "the probability", 4)
-    with np.errstate(over="ignore", under="ignore"):
-        return np.array(found[..., 0] if as_log else np.exp(found[..., 0]), real)[()]
 
 
 def probability(dist: Any, x: Any, lower: Any, rtol: Any, as_log: bool) -> Any:
-    """Do as `Closed.cdf`, or `logcdf`."""
+    """Return ``P(lower < X <= x)`` or its logarithm, for limits of any kind that users hold."""
     (d,), known = dist.event_shape, dict(dist._labels)
     if d > MOST_COORDINATES:
         raise ValueError(f"{TOO_WIDE}, not {d}: take a marginal")
@@ -112,33 +110,19 @@ def probability(dist: Any, x: Any, lower: Any, rtol: Any, as_log: bool) -> Any:
         raise ValueError(f"{BAD_TOLERANCE}, but is {rtol!r}")
     if arrays.is_on_device(x) or arrays.is_on_device(getattr(x, "_meta", None)):
         raise TypeError("joint probabilities are for the CPU: copy x to the host")
-    lower = -np.inf if lower is None else lower
-    low = arrays.floats(labels.matched(known, "lower", lower, "d"), "lower")
-    if low.ndim and low.shape[-1] != d:
-        raise ValueError(f"lower has shape {low.shape}, but a point has shape {(d,)}")
-    values = {
-        name: dist._values[each] if isinstance(each, str) else each
-        for name, each in sources(type(dist)).items()
-    }
-    values |= {"lower": low if low.ndim else np.full(d, low), "singular": "any"}
-    values["accuracy"] = np.array([dist.dtype == F32, rtol], F64)
-    box = object.__new__(Box)
-    vars(box).update(valid=dist.valid, _labels=known)
-    lazy = backend(x)
-    points = lazy.adopt(x, "x") if lazy else arrays.source(x, "x")
-    # The engine gives each thread boxes of its own. Too few are shared out by their replicates.
-    boxes = max(map(math.prod, (points.shape[:-1], low.shape[:-1], dist.batch_shape)))
-    is_slow = not lazy and d + (values["form"] != family.PLAIN) + ("df" in dist._members) > 2
-    few = is_slow and (
-        1 < boxes <= _FEW or (d >= _THREADED and boxes < min(threads.MOST, REPLICATES))
-    )
-    with threads.lend() if few else contextlib.nullcontext((0, 1)) as (pool, _):
-        values["pool"] = float(pool)
-        box._hold({name: values[name] for name in Box._members})
-        found = interruptibly(
-            lambda: calls.run(box, "estimate", x), is_slow and boxes > 1 and not few
-        )
-    real = arrays.promote(dist.dtype, arrays.precision(x, points), arrays.precision(lower, low))
-    if lazy:
-        return found.map_blocks(_finish, rtol, as_log, real, dtype=real, drop_axis=found.ndim - 1)
-    return _finish(found, rtol, as_log, real)
+    lower = -math.inf if lower is None else lower
+    limits = arrays.floats(labels.matched(known, "lower", lower, "d"), "lower")
+    if limits.ndim and limits.shape[-1] != d:
+        raise ValueError(f"lower has shape {limits.shape}, but a point has shape {(d,)}")
+
+    elsewhere: Any = backend(x)
+    orders = labels.match(known, "x", x, "d") if known else {}
+    points = labels.reorder(elsewhere.adopt(x, "x") if elsewhere else arrays.source(x, "x"), orders)
+    # The result lines up with x as it was given.
+    undone = {axis + 1: order for axis, order in labels.inverse(orders).items() if axis < -1}
+    dtype = arrays.promote(dist.dtype, arrays.precision(x, points), arrays.precision(lower, limits))
+    limits = limits if limits.ndim else np.full(d, limits)
+    function = _JointCdf(dist, limits, float(rtol), as_log, dtype)
+    if elsewhere:
+        return labels.reorder(elsewhere.map_points(function, "cdf", points), undone)
+    return function(points, undone)[()]

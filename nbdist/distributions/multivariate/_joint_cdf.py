@@ -1,6 +1,6 @@
 """The base class of the vector families that have a joint cdf."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 
@@ -9,7 +9,7 @@ from nbdist._core.methods import method
 from nbdist._engine.arrays import Floats
 from nbdist._jit.classes import box
 from nbdist.distributions.multivariate._box import probability
-from nbdist.kernels.box.family import PLAIN
+from nbdist.kernels.box.family import elliptical
 
 
 class WithJointCdf(VectorDistribution):
@@ -17,7 +17,8 @@ class WithJointCdf(VectorDistribution):
 
     _centre: ClassVar[str] = "loc"
     _matrix: ClassVar[str] = "scale"
-    _slant: ClassVar[float] = PLAIN
+    _slant: ClassVar[Any] = elliptical
+    """The kernel in `nbdist.kernels.box.family` that writes a box as linear constraints."""
 
     @method(compiled=box.type_cdf, batches=True)
     def cdf(self, x: ArrayLike, *, lower: ArrayLike | None = None, rtol: float = 1e-4) -> Floats:
@@ -31,12 +32,12 @@ class WithJointCdf(VectorDistribution):
         rtol : float
             The relative error allowed, however small the probability. That of ``1 - cdf`` is at
             most its square root. If it is not met within the budget, there is an
-            `AccuracyWarning`. An estimate that may have no right digit raises `ValueError`, or is
-            NaN under ``@njit``.
+            `AccuracyWarning`. An estimate that may have no correct digit raises `ValueError`, or
+            is NaN under ``@njit``.
         """
-        return probability(self, x, lower, rtol, False)
+        return probability(self, x, lower, rtol, as_log=False)
 
     @method(compiled=box.type_logcdf, batches=True)
     def logcdf(self, x: ArrayLike, *, lower: ArrayLike | None = None, rtol: float = 1e-4) -> Floats:
         """Return the logarithm of `cdf`, to within `rtol`, far below where that underflows."""
-        return probability(self, x, lower, rtol, True)
+        return probability(self, x, lower, rtol, as_log=True)

@@ -1,7 +1,8 @@
-"""The truncated normal's gradient: the plain normal's, less that of the box's log-probability.
+"""The truncated normal's gradient: the untruncated one's, less that of the box's log-probability.
 
-In `loc` and `scale` the second is the plain gradient's mean over the box, which is quadratic in the
-point, so any points with the right two moments give it. In a bound it is the density on that face.
+In `loc` and `scale`, the second term is the mean of the first over the box. The first is quadratic
+in the point, so any points with the right mean and covariance give that mean. In a bound, the
+second term is the marginal density at that bound.
 """
 
 from typing import Any
@@ -20,7 +21,7 @@ def _summed(values: Floats, shape: tuple[int, ...]) -> Floats:
     return np.sum(values, tuple(k for k, n in enumerate(shape) if n == 1), keepdims=True)
 
 
-def _faces(dist: Any, plain: MultivariateNormal, bound: Floats) -> Floats:
+def _marginal_densities(dist: Any, plain: MultivariateNormal, bound: Floats) -> Floats:
     """Return each coordinate's marginal density at one of its bounds."""
     (d,), found = dist.event_shape, np.zeros(dist.batch_shape + dist.event_shape)
     for j in np.flatnonzero(np.isfinite(bound).reshape(-1, d).any(0)):
@@ -33,8 +34,16 @@ def _faces(dist: Any, plain: MultivariateNormal, bound: Floats) -> Floats:
     return found
 
 
+def _sigma_points(dist: Any) -> Floats:
+    """Return 2 d points, along a new first axis, with the distribution's mean and covariance."""
+    (d,), sd = dist.event_shape, np.where(dist.std > 0, dist.std, 1.0)
+    eigenvalues, axes = np.linalg.eigh(dist.cov / sd[..., None] / sd[..., None, :])
+    steps = np.moveaxis(sd[..., None] * axes * np.sqrt(d * abs(eigenvalues))[..., None, :], -1, 0)
+    return dist.mean + np.concatenate([steps, -steps])
+
+
 def loglik_and_grad(dist: Any, x: Any, weights: Any) -> tuple[float, Any]:
-    """Do as the method of that name."""
+    """Return the weighted sum of the log-densities, and its gradient in every parameter."""
     dist, known = in_precision(dist, F64), dict(dist._labels)
     x = arrays.floats(labels.matched(known, "x", x, "d"), "x")
     weights = 1.0 if weights is None else labels.matched(known, "weights", weights)
@@ -42,18 +51,15 @@ def loglik_and_grad(dist: Any, x: Any, weights: Any) -> tuple[float, Any]:
         arrays.floats(weights, "weights").astype(F64), dist.logpdf(x)
     )
     value = np.sum(np.where(weights == 0, 0.0, values) * weights)
-    shapes = [np.shape(each) for each in (dist.loc, dist.scale, dist.lower, dist.upper)]
     if not np.isfinite(value):
-        return value, dist.Gradient(*[np.full(shape, np.nan) for shape in shapes])
+        parameters = dist.loc, dist.scale, dist.lower, dist.upper
+        return value, dist.Gradient(*[np.full(np.shape(each), np.nan) for each in parameters])
     plain = MultivariateNormal(dist.loc, dist._values["scale"])
-    total, (d,) = _summed(weights, dist.batch_shape), dist.event_shape
-    sd = np.where(dist.std > 0, dist.std, 1.0)
-    spectrum, axes = np.linalg.eigh(dist.cov / sd[..., None] / sd[..., None, :])
-    steps = np.moveaxis(sd[..., None] * axes * np.sqrt(d * abs(spectrum))[..., None, :], -1, 0)
+    total, points = _summed(weights, dist.batch_shape), _sigma_points(dist)
     own = plain.loglik_and_grad(x, weights)[1]
-    mean = plain.loglik_and_grad(dist.mean + np.concatenate([steps, -steps]), total / (2 * d))[1]
+    mean = plain.loglik_and_grad(points, total / len(points))[1]
     lower, upper = (
-        _summed(total[..., None] * _faces(dist, plain, bound), bound.shape)
+        _summed(total[..., None] * _marginal_densities(dist, plain, bound), bound.shape)
         for bound in (dist.lower, dist.upper)
     )
     return value, dist._gradient_builder()(own.mean - mean.mean, own.cov - mean.cov, lower, -upper)

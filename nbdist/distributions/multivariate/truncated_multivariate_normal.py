@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nbdist._core.boxes import TOO_WIDE
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.distribution import ContinuousDistribution, Seed
 from nbdist._core.domains import REAL, REAL_OR_INFINITE, Domain
@@ -17,32 +18,37 @@ from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F64, Floats, Out
 from nbdist._engine.backends import backend
 from nbdist._engine.labels import Labels
-from nbdist._jit import kernel, view
-from nbdist._jit.calls import Call, TypingError
+from nbdist._jit import kernel
+from nbdist._jit.calls import Call, TypingError, primitive
 from nbdist._jit.classes import sampling
 from nbdist._jit.classes.types import member
-from nbdist._jit.compiler import call
+from nbdist._jit.compiler import forward
 from nbdist._jit.interrupts import rethrow
-from nbdist._jit.loops.formula import NUMBER, RESULT, Counters, Role, Slot, formula_of
+from nbdist._jit.lanes import numbers
+from nbdist._jit.loops.formula import LENGTH, RESULT, Counters, Role, Slot, formula_of
 from nbdist._jit.loops.waiting import interruptibly
 from nbdist.distributions.multivariate import _truncated_gradient
-from nbdist.distributions.multivariate._box import TOO_WIDE, report
+from nbdist.distributions.multivariate._box import check_accuracy
 from nbdist.distributions.univariate.truncated_normal import TruncatedNormal
 from nbdist.kernels import truncated_multivariate_normal
 from nbdist.kernels.box import moments
+from nbdist.kernels.box.constraints import HEADER
 from nbdist.kernels.box.estimate import MOST_COORDINATES
-from nbdist.kernels.box.ordering import FACTS
-from nbdist.kernels.truncated_multivariate_normal import LEAST_RATE, RATE
+from nbdist.kernels.truncated_multivariate_normal import (
+    LEAST_RATE,
+    RATE,
+    TOLERANCE,
+    box_probability,
+    central_moments,
+)
 
 _PLAN = Slot(Role.SHARED, 2, dense=True)
-_MEASURE = formula_of(truncated_multivariate_normal.measure, _PLAN, Slot(Role.WRITE, 1), heavy=True)
-_SUMMARIZE = formula_of(
-    truncated_multivariate_normal.summarize, _PLAN, NUMBER, Slot(Role.WRITE, 2), RESULT, heavy=True
-)
-_MOST_WASTE = 2e9  # rejected coordinates in one call, which take about a minute
-_LONG_WASTE = 1e6  # those that take long enough to need Ctrl-C
+_BOX_PROBABILITY = formula_of(box_probability, _PLAN, RESULT, RESULT, heavy=True)
+_MOMENTS = formula_of(central_moments, _PLAN, LENGTH, Slot(Role.WRITE, 2), RESULT, heavy=True)
+_MOST_REJECTED = 2e9  # coordinates in one call, which take about a minute
+_MANY_REJECTED = 1e6  # these take long enough to need Ctrl-C
 _QUICK_RATE = 0.25  # above this rate of acceptance, a slab of draws never takes long
-_HOPELESS = (
+_RATE_TOO_LOW = (
     f"TruncatedMultivariateNormal: rejection would accept under {LEAST_RATE:g} of its proposals, so"
     " it cannot give exact draws from this box: take Gibbs steps with TruncatedNormal"
 )
@@ -58,11 +64,11 @@ class _Support:
 
 
 def _independent_blocks(matrix: Floats) -> list[NDArray[np.intp]]:
-    """Return the groups of coordinates that no matrix of a stack ties to each other."""
+    """Return the groups of coordinates that are uncorrelated in every matrix of a stack."""
     from scipy.sparse import csgraph
 
-    tied = matrix.reshape(-1, *matrix.shape[-2:]).any(0)
-    count, labels = csgraph.connected_components(tied, directed=False)
+    correlated = matrix.reshape(-1, *matrix.shape[-2:]).any(0)
+    count, labels = csgraph.connected_components(correlated, directed=False)
     return [np.flatnonzero(labels == label) for label in range(count)]
 
 
@@ -70,44 +76,40 @@ def _type_support(context: Any, dist: Any) -> Call:
     raise TypingError("this support has vectors for its ends: read lower and upper")
 
 
+@primitive(sampling.rvs)
+def _inherited_rvs(dist: Any, size: Any, rng: Any, out: Any) -> Any:
+    """Return what any family's `rvs` returns in compiled code."""
+
+
 @kernel(allocates=True)
-def _require_draws(dist: Any) -> None:
+def _checked_rvs(dist: Any, size: Any, rng: Any, out: Any) -> Any:
+    """Return draws. Raise if a box's rate of acceptance is too low, or after Ctrl-C."""
     rethrow()
     plans = member(dist, "plan")
-    size = plans.shape[-2] * plans.shape[-1]
-    flat = view(plans, 0, (0 if member(dist, "fault") else plans.size,))
-    if plans.shape[-2] > MOST_COORDINATES + 1:
+    rows, columns = plans.shape[-2:]
+    if rows > MOST_COORDINATES + 1:
         raise ValueError(TOO_WIDE)
-    for end in range(size, len(flat) + 1, size):
-        if not flat[end - plans.shape[-1] + RATE] >= LEAST_RATE:
-            raise ValueError(_HOPELESS)
-
-
-@kernel(allocates=True)
-def _raise_if_interrupted() -> None:
+    if not member(dist, "fault"):
+        for last_row in range((rows - 1) * columns, plans.size, rows * columns):
+            if not numbers(plans)[last_row + RATE] >= LEAST_RATE:
+                raise ValueError(_RATE_TOO_LOW)
+    draws = _inherited_rvs(dist, size, rng, out)
     rethrow()
+    return draws
 
 
-def _type_rvs(context: Any, dist: Any, *args: Any) -> Call:
-    check, inner = call(_require_draws, context, dist), sampling.rvs(context, dist, *args)
-
-    after = call(_raise_if_interrupted, context)
-
-    def emit(context: Any, builder: Any, *values: Any) -> Any:
-        check.emit(context, builder, values[0])
-        draws = inner.emit(context, builder, *values)
-        after.emit(context, builder)
-        return draws
-
-    return Call(inner.returns, emit)
+def _type_rvs(context: Any, *args: Any) -> Call:
+    sampling.rvs(context, *args)  # it refuses bad arguments more briefly outside a kernel
+    return forward(_checked_rvs, context, *args)
 
 
 class TruncatedMultivariateNormal(ContinuousDistribution):
     """A multivariate normal distribution restricted to a box.
 
     On ``lower <= x <= upper`` the density is f(x) / Z, with ``f = exp(-q / 2)``,
-    ``q = (x - loc)' scale^-1 (x - loc)``, and Z the normal's times the box's probability. That is
-    found to 1e-4 when a density first needs it. Draws are exact and independent, and do not.
+    ``q = (x - loc)' scale^-1 (x - loc)``, and Z is the normal's normaliser times the box's
+    probability. That probability is estimated to 1e-4 when a density first needs it. Draws do not
+    need it, and are exact and independent.
 
     Parameters
     ----------
@@ -129,7 +131,7 @@ class TruncatedMultivariateNormal(ContinuousDistribution):
     scale: MatrixParameter = MatrixParameter("d")
     lower: Parameter = Bound(REAL_OR_INFINITE, "d", default=-math.inf, kw_only=True)
     upper: Parameter = Bound(REAL_OR_INFINITE, "d", default=math.inf, kw_only=True)
-    plan = Table(("d", 1), ("d", FACTS), shared=True)
+    plan = Table(("d", 1), ("d", HEADER), shared=True)
     """How draws are proposed. Its layout is not part of the interface."""
     memo = Table(2, shared=True, lazy=True)
     """The logarithm of the box's probability, and that probability's estimated relative error."""
@@ -147,19 +149,20 @@ class TruncatedMultivariateNormal(ContinuousDistribution):
         *,
         random_state: Seed = None,
     ) -> NDArray[Any]:
-        """Return exact, independent draws. A box where rejection would be hopeless is refused."""
+        """Return exact, independent draws. Raise if rejection would accept almost none."""
         return super().rvs(size, rng, out, random_state=random_state)
 
     def _take(self, given: dict[str, Any], known: Labels) -> None:
         loc, scale = arrays.floats(given["loc"], "loc"), given["scale"]
         if loc.ndim and loc.shape[-1] > MOST_COORDINATES:
             raise ValueError(f"{TOO_WIDE}, not {loc.shape[-1]}")
-        for name in ("lower", "upper") if loc.ndim else ():
-            if not np.ndim(given[name]):
-                bound, held = arrays.floats(given[name], name), isinstance(scale, Covariance)
-                matrix = arrays.precision(scale, scale if held else arrays.source(scale, "scale"))
-                real = arrays.promote(loc.dtype, matrix, arrays.precision(given[name], bound))
-                given = given | {name: np.full(loc.shape[-1], bound, real)}
+        for name in ("lower", "upper"):
+            if loc.ndim and not np.ndim(given[name]):  # one number for all the coordinates
+                bound = arrays.floats(given[name], name)
+                matrix = scale if isinstance(scale, Covariance) else arrays.source(scale, "scale")
+                dtypes = arrays.precision(scale, matrix), arrays.precision(given[name], bound)
+                bounds = np.full(loc.shape[-1], bound, arrays.promote(loc.dtype, *dtypes))
+                given = given | {name: bounds}
         super()._take(given, known)
 
     def _require(self, condition: Domain) -> None:
@@ -173,74 +176,75 @@ class TruncatedMultivariateNormal(ContinuousDistribution):
     def _derive(self, name: str) -> Any:
         if name != "memo":
             return super()._derive(name)
-        memo = np.full((*(plan := self._field("plan")).shape[:-2], 2), np.nan)
+        plan = self._field("plan")
+        memo = np.full((*plan.shape[:-2], 2), np.nan)
+        values, errors = memo[..., 0], memo[..., 1]
         if self.valid:
-            interruptibly(
-                lambda: apply(_MEASURE, [plan, memo], plan.shape[:-2], F64), memo.size > 2
-            )
-        report(
-            memo[..., 1], truncated_multivariate_normal.TOLERANCE, "the probability of the box", 1
-        )
+            operands = plan, values, errors
+            work = functools.partial(apply, _BOX_PROBABILITY, operands, values.shape, F64)
+            interruptibly(work, is_threaded=values.size > 1)
+        check_accuracy(errors, TOLERANCE, "the probability of the box", 1)
         return memo
 
     def _draws(self, counters: Counters, size: Any, out: Any) -> NDArray[Any]:
-        rate, (d,), waste = self._field("plan")[..., -1, RATE], self.event_shape, 0.0
+        rate, (d,) = self._field("plan")[..., -1, RATE], self.event_shape
+        rejected = 0.0
         if self.valid and not (rate > _QUICK_RATE).all():
             index, where = arrays.first_index(~(rate > rate.min()))
             if not rate[index] >= LEAST_RATE:
-                raise ValueError(_HOPELESS + f" (the box{where})" * bool(where))
+                raise ValueError(f"{_RATE_TOO_LOW} (the box{where})" if where else _RATE_TOO_LOW)
             count = np.prod(size) if size is not None else getattr(out, "size", d) / d
-            if (waste := count * d * np.mean(1 / rate)) > _MOST_WASTE:
+            rejected = count * d * np.mean(1 / rate)
+            if rejected > _MOST_REJECTED:
                 raise ValueError(
                     f"rejection accepts only {rate[index]:.1e} of its proposals in the box{where},"
                     " so that many draws would take minutes: ask for fewer at a time"
                 )
         draws = functools.partial(super()._draws, counters, size, out)
-        return interruptibly(draws, waste > _LONG_WASTE and not backend(out))
+        return interruptibly(draws, is_threaded=rejected > _MANY_REJECTED and not backend(out))
 
     def loglik_and_grad(self, x: ArrayLike, weights: ArrayLike | None = None) -> tuple[float, Any]:
-        """Return `loglik` and its gradient, which is as accurate as the moments. For Python."""
+        """Return `loglik` and its gradient, which is as accurate as the moments. Python only."""
         return _truncated_gradient.loglik_and_grad(self, x, weights)
 
     @functools.cached_property
     def _moments(self) -> tuple[Floats, Floats]:
         mean, cov, error = self._estimate_moments(pairs=False)
-        report(error, moments.ERROR, "the estimate of the moments", 5)
+        check_accuracy(error, moments.TOLERANCE, "the estimate of the moments", 5)
         return mean, np.diagonal(cov, axis1=-2, axis2=-1).copy()
 
     @functools.cached_property
     def _covariance(self) -> Floats:
         """It takes more points than `var`, and is scaled to have the same diagonal."""
         _, cov, error = self._estimate_moments(pairs=True)
-        report(error, moments.ERROR, "the estimate of the covariance", 5)
+        check_accuracy(error, moments.TOLERANCE, "the estimate of the covariance", 5)
         own = np.diagonal(cov, axis1=-2, axis2=-1)
         ratio = np.sqrt(np.divide(self._var(), own, np.ones(own.shape), where=own > 0))
         return cov * (ratio[..., None] * ratio[..., None, :])
 
     def _estimate_moments(self, pairs: bool) -> tuple[Floats, Floats, Floats]:
-        """Return the mean, the covariance and their error, as `moments.write` does."""
-        loc, (d,), scale = self._float64("loc"), self.event_shape, self._values["scale"].astype(F64)
-        lower, upper, error = (
-            self._float64("lower"),
-            self._float64("upper"),
-            np.zeros(self.batch_shape),
-        )
-        if not np.triu(matrix := scale.matrix, 1).any():
+        """Return the mean, the covariance and their error. Without `pairs`, only variances hold."""
+        loc, lower, upper = map(self._float64, ("loc", "lower", "upper"))
+        (d,), scale = self.event_shape, self._values["scale"].astype(F64)
+        matrix, error = scale.matrix, np.zeros(self.batch_shape)
+        if not np.triu(matrix, 1).any():
             each = TruncatedNormal(loc, np.sqrt(scale.variances), lower=lower, upper=upper)
             return each.mean, each.var[..., None] * np.eye(d), error
-        found = np.zeros((*self.batch_shape, d + 1, d))
-        mean, cov = found[..., d, :], found[..., :d, :]
+        both = np.zeros((*self.batch_shape, d + 1, d))
+        mean, cov = both[..., d, :], both[..., :d, :]
         if len(blocks := _independent_blocks(matrix)) > 1:
             for at in blocks:
                 square = ..., at[:, None], at
                 block = TruncatedMultivariateNormal(
                     loc[..., at], matrix[square], lower=lower[..., at], upper=upper[..., at]
                 )
-                mean[..., at], cov[square], own = block._estimate_moments(pairs)
-                error = np.maximum(error, own)
+                mean[..., at], cov[square], block_error = block._estimate_moments(pairs)
+                error = np.maximum(error, block_error)
             return mean, cov, error
-        operands = [self._field("plan"), np.array(float(pairs)), found, error]
-        interruptibly(lambda: apply(_SUMMARIZE, operands, self.batch_shape, F64), error.size > 1)
+        operands = self._field("plan"), int(pairs), both, error
+        interruptibly(
+            lambda: apply(_MOMENTS, operands, error.shape, F64), is_threaded=error.size > 1
+        )
         return np.clip(loc + mean, lower, upper), cov, error
 
     def _mean(self) -> Any:

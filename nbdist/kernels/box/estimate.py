@@ -1,146 +1,188 @@
-"""Split a box into independent blocks, and find each one's probability in the way that suits it."""
+"""Normalise a box's constraints, split them into independent blocks, and estimate each block."""
 
 import numpy as np
 
-from nbdist._jit import Array, Real, kernel, sqrt, strong
+from nbdist._jit import Array, Real, kernel, sqrt, strong, view
 from nbdist._jit.deferred import deferred, insist
 from nbdist._jit.interrupts import interrupted
-from nbdist.kernels.box import exact, ordering, proposal, sampling, structure
-from nbdist.kernels.box.accuracy import WORTHLESS
-from nbdist.kernels.box.average import BUDGET
-from nbdist.kernels.box.ordering import FACTS, LOWER, ORIGIN, UNIT, UPPER, WIDTH, count_variables
-from nbdist.kernels.box.proposal import NORMAL
-from nbdist.kernels.box.sampling import JOB, RTOL, SEED, STEPS
-from nbdist.kernels.linalg.vectors import length
-from nbdist.kernels.special.elementary import INF, exp, expm1, log1p
+from nbdist._jit.scratch import on_stack
+from nbdist.kernels.box import exact, proposal, reordering, selection
+from nbdist.kernels.box.accuracy import LARGEST_ERROR
+from nbdist.kernels.box.constraints import (
+    HEADER,
+    LOWER,
+    UPPER,
+    WIDTH,
+    coefficients,
+    contiguous,
+    copy_row,
+    count_variables,
+    distance,
+    divide_row,
+    new_constraints,
+    row_length,
+)
+from nbdist.kernels.box.proposal import is_t
+from nbdist.kernels.box.rqmc import BUDGET, ERROR, new_run
+from nbdist.kernels.special.elementary import INF
 
 MOST_COORDINATES = 1000
 
-_NEAR_ONE = -1e-4  # a log-probability from which a quadrature's complement loses digits
-_REMOTE = 1e100  # standard deviations
+_UNCORRELATED = 1e-15  # a smaller correlation is rounding
+
+
+@kernel(allocates=True)
+def log_probability(
+    constraints: Array, df: Real, log_condition: Real, rtol: Real, pool: int
+) -> tuple[Real, Real]:
+    """Return the log-probability that a spherical t meets the constraints, and its error.
+
+    Unless `log_condition` is 0, it is the last row's log-probability, and the result is conditional
+    on that row. The constraints are overwritten. A `pool` of threads, if not 0, shares the
+    replicates, which changes no bit of the result.
+    """
+    error = on_stack(1, df)
+    error[0] = 0.0
+    value = insist(_estimate(constraints, df, log_condition, rtol, pool, error))
+    return value, error[0]
 
 
 @kernel
-def _intersection(plan: Array) -> tuple[Real, Real, Real]:
-    a, b, span = plan[0, LOWER], plan[0, UPPER], plan[0, WIDTH]
-    for row in plan[1:]:
-        raised, lowered = row[LOWER] > a, row[UPPER] < b
-        a, b = max(a, row[LOWER]), min(b, row[UPPER])
-        span = row[WIDTH] if raised and lowered else b - a if raised or lowered else span
-    return a, b, span
+def _normalise(constraints: Array) -> int:
+    """Move the rows that limit anything to the top, with unit length, and return their count.
 
-
-@kernel(allocates=True)
-def _of_one(plan: Array, df: Real, base: Real) -> Real:
-    (a, b, span), back = _intersection(plan), exp(-0.5 * base)
-    if not span > 0.0:
-        return strong(-INF)
-    if not df < NORMAL:
-        return exact.of_normal(a, b, span)
-    return insist(exact.of_t(a * back * back, b * back * back, span * back * back, df))
-
-
-@deferred
-def _complement_of_two(plan: Array, condition: Real) -> Real:
-    """Return the probability of leaving a rectangle, from the pieces outside it."""
-    k = int(not (condition and plan[1, ORIGIN]))  # a latent row is never left
-    total = strong(0.0)
-    if not condition:
-        total = -expm1(exact.of_normal(plan[0, LOWER], plan[0, UPPER], plan[0, WIDTH]))
-    for side in LOWER, UPPER:
-        piece, limit = plan.copy(), plan[k, side]
-        if (limit * plan[k, UNIT]) ** 2 < proposal.UNDERFLOW - 2.0 * condition:
-            piece[k, LOWER], piece[k, UPPER] = (limit, INF) if side == UPPER else (-INF, limit)
-            piece[k, WIDTH] = INF
-            total += exp(exact.of_rectangle(piece[0, :3], piece[1, :3], plan[1, FACTS]) - condition)
-    return total
-
-
-@kernel(allocates=True)
-def _of_two(plan: Array, condition: Real) -> Real:
-    slope, s = plan[1, FACTS], abs(plan[1, UNIT])
-    if plan[0, LOWER] == plan[1, LOWER] == -INF:
-        h, k = plan[0, UPPER], plan[1, UPPER] * s
-        most = _REMOTE + 2.0 * max(-min(h, k), 0.0)
-        found = insist(exact.of_quadrant(min(h, most), min(k, most), slope * s, s))
-        if not condition:
-            return found
-    else:
-        found = insist(exact.of_rectangle(plan[0, :3], plan[1, :3], slope))
-    if found - condition > _NEAR_ONE:
-        return log1p(-insist(_complement_of_two(plan, condition)))
-    return found - condition
-
-
-@kernel(allocates=True)
-def _of_block(
-    rows: Array, bounds: Array, df: Real, condition: Real, job: Array, pool: int, out: Array
-) -> Real:
-    m, out[0] = len(rows), 0.0
-    if m == 1 and condition:
-        return strong(0.0)
-    base = proposal.rescale(bounds, df) if m > 1 else strong(0.0)
-    plan = np.empty((m, FACTS + min(m, rows.shape[1])))
-    least = 1e-18 if m == 2 else sampling.least_noise(job[RTOL])
-    if not insist(ordering.arrange(rows, bounds, least, -1, plan)):
-        out[0] = INF
-        return strong(0.0)
-    if count_variables(plan) == 1:
-        return _of_one(plan, df, base) - condition
-    if m == 2 and not df < NORMAL:
-        return _of_two(plan, condition)
-    return insist(sampling.log_probability(rows, bounds, plan, df, base, condition, job, pool, out))
-
-
-@deferred
-def log_probability(
-    A: Array, bounds: Array, df: Real, condition: Real, rtol: Real, pool: int, out: Array
-) -> Real:
-    """Return that of ``lower < A z <= upper``, and write its relative error to ``out[0]``.
-
-    `bounds` has the ends and the width for each row, and is overwritten. z is a spherical t.
-    Unless `condition` is 0, it is the last row's log-probability, and the result is given that row.
-    The replicates are shared among the threads of a `pool`, which changes no bit.
+    The result is -1 if the box is empty.
     """
-    m, is_cone, out[0], rows = 0, True, 0.0, np.empty(A.shape)
-    for i in range(len(A)):
-        size, lower, upper = length(A[i]), bounds[i, LOWER], bounds[i, UPPER]
-        if not bounds[i, WIDTH] > 0.0 or (size == 0.0 and not lower < 0.0 <= upper):
-            return strong(-INF)
-        if size and (lower / size > -INF or upper / size < INF):
-            for j in range(A.shape[1]):
-                rows[m, j] = A[i, j] / size
-            for j in range(3):
-                bounds[m, j] = bounds[i, j] / size
-            is_cone &= (lower == 0.0 and upper == INF) or (lower == -INF and upper == 0.0)
-            m += 1
-    df = strong(INF) if is_cone else df  # no scale changes a cone
-    if not m or proposal.distance(bounds[:m]) > (1.7e308 if df < NORMAL else 1e154):
-        return strong(-INF if m else 0.0)
-    labels, sizes, sampled = np.zeros(m, np.intp), np.zeros(m, np.intp), 0
-    count = 1 if df < NORMAL else structure.label_blocks(rows[:m], labels)
+    count = 0
+    for i in range(len(constraints)):
+        row, size = constraints[i], row_length(constraints, i)
+        lower, upper = row[LOWER], row[UPPER]
+        if not row[WIDTH] > 0.0 or (size == 0.0 and not lower < 0.0 <= upper):
+            return -1
+        if (size != 0.0) & ((lower / size > -INF) | (upper / size < INF)):
+            divide_row(row, size, len(row) - HEADER, constraints[count])
+            count += 1
+    return count
+
+
+@kernel
+def _is_cone(constraints: Array) -> bool:
+    """Tell whether all the finite limits are 0, so that a t has the normal's probability."""
+    is_cone = True
+    for i in range(len(constraints)):
+        lower, upper = constraints[i, LOWER], constraints[i, UPPER]
+        is_cone &= ((lower == 0.0) & (upper == INF)) | ((lower == -INF) & (upper == 0.0))
+    return is_cone
+
+
+@deferred
+def _estimate(
+    given: Array, df: Real, log_condition: Real, rtol: Real, pool: int, error: Array
+) -> Real:
+    whole = contiguous(given)
+    count = _normalise(whole)
+    if count <= 0:
+        return strong(-INF if count else 0.0)
+    constraints = view(whole, 0, (count, whole.shape[1]))
+    rtol = min(rtol, LARGEST_ERROR)
+    has_scale = is_t(df) and not _is_cone(constraints)
+    if distance(constraints) > (1.7e308 if has_scale else 1e154):  # even the logarithm overflows
+        return strong(-INF)
+    if has_scale:  # which ties all the blocks together
+        value = _of_block(constraints, df, log_condition, rtol, strong(BUDGET), 0, pool, error)
+        return min(insist(value), 0.0)
+    return _of_independent_blocks(constraints, log_condition, rtol, pool, error)
+
+
+@kernel
+def _label_blocks(constraints: Array, labels: Array, stack: Array) -> int:
+    """Number the connected components of the rows' correlations from 1, and return their count."""
+    count = 0
+    for first in range(len(labels)):
+        if labels[first]:
+            continue
+        count += 1
+        labels[first], stack[0] = count, first
+        depth = 1
+        while depth:
+            depth -= 1
+            row = coefficients(constraints[stack[depth]])
+            while len(row) > 1 and row[-1] == 0.0:  # skip the zeros of a triangular root
+                row = view(row, 0, (len(row) - 1,))
+            for i in range(first + 1, len(labels)):
+                if labels[i]:
+                    continue
+                if abs(reordering.long_dot(row, coefficients(constraints[i]))) > _UNCORRELATED:
+                    labels[i], stack[depth] = count, i
+                    depth += 1
+    return count
+
+
+@deferred
+def _of_independent_blocks(
+    given: Array, log_condition: Real, rtol: Real, pool: int, error: Array
+) -> Real:
+    """Return the sum of the log-probabilities of a normal's blocks.
+
+    The blocks that need random points share the budget and the squared error by their sizes.
+    """
+    constraints, (m, width) = contiguous(given), given.shape
+    labels, sizes = np.zeros(m, np.intp), np.zeros(m + 1, np.intp)
+    count = _label_blocks(constraints, labels, np.zeros(m, np.intp))
     for i in range(m):
         sizes[labels[i]] += 1
+    sampled = 0
     for i in range(m):
-        sampled += int(sizes[labels[i]] > 2 or df < NORMAL)
-    total, square, job = strong(0.0), strong(0.0), np.empty(JOB)
-    for label in range(count):
-        own, limits, k = np.empty((sizes[label], A.shape[1])), np.empty((sizes[label], 3)), 0
-        for i in range(m):
-            if labels[i] == label:
-                for j in range(A.shape[1]):
-                    own[k, j] = rows[i, j]
-                for j in range(3):
-                    limits[k, j] = bounds[i, j]
-                k += 1
-        # Each block has points of its own, so their errors add as squares.
-        part = strong(np.float64(k) / np.float64(max(sampled, k)))
-        job[RTOL], job[STEPS], job[SEED] = min(rtol, WORTHLESS) * sqrt(part), BUDGET * part, label
-        given = condition if labels[m - 1] == label else strong(0.0)
-        total += min(_of_block(own, limits, df, given, job, pool, out), 0.0)
-        square += out[0] * out[0]
-        if interrupted(100 + own.size):
-            square = strong(INF)
+        sampled += sizes[labels[i]] > 2
+    total, squared_error = strong(0.0), strong(0.0)
+    for label in range(1, count + 1):
+        block = constraints
+        if count > 1:
+            block, k = new_constraints(sizes[label], width - HEADER), 0
+            for i in range(m):
+                if labels[i] == label:
+                    copy_row(constraints[i], width - HEADER, block[k])
+                    k += 1
+        fraction = np.float64(len(block)) / max(sampled, len(block))
+        condition = log_condition if labels[m - 1] == label else strong(0.0)
+        own_rtol, budget, seed = rtol * sqrt(fraction), BUDGET * fraction, label - 1
+        error[0] = 0.0
+        value = _of_block(block, strong(INF), condition, own_rtol, budget, seed, pool, error)
+        total += min(insist(value), 0.0)
+        squared_error += error[0] * error[0]  # as each block has points of its own
+        if interrupted(100 + block.size):
+            squared_error = strong(INF)
             break
-    out[0] = sqrt(square)
+    error[0] = sqrt(squared_error)
     return total
+
+
+@deferred
+def _of_block(
+    given: Array,
+    df: Real,
+    log_condition: Real,
+    rtol: Real,
+    budget: Real,
+    seed: int,
+    pool: int,
+    error: Array,
+) -> Real:
+    """Return one block's log-probability, and write its error unless it is exact."""
+    constraints, (m, width) = contiguous(given), given.shape
+    if m == 1 and log_condition != 0.0:
+        return strong(0.0)
+    log_scale = proposal.rescale(constraints, df) if m > 1 else strong(0.0)
+    plan = new_constraints(m, min(m, width - HEADER))
+    threshold = strong(1e-18) if m == 2 else selection.rank_threshold(rtol)
+    if not insist(reordering.reorder(constraints, threshold, -1, plan)):
+        error[0] = INF
+        return strong(0.0)
+    if count_variables(plan) == 1:
+        return exact.of_one_variable(plan, df, log_scale) - log_condition
+    if m == 2 and not is_t(df):
+        return exact.of_two_normals(plan, log_condition)
+    run = new_run(df, log_scale, seed)
+    value = selection.log_probability(constraints, plan, run, log_condition, rtol, budget, pool)
+    error[0] = run[ERROR]
+    return value

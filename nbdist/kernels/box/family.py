@@ -1,85 +1,117 @@
-"""The kernels of `Box`, which stands for any vector law that has a joint cdf."""
+"""Write a family's box as linear constraints on a spherical vector, and return its probability.
+
+A family names one of the three kernels that build constraints. After the limits, their arguments
+name its parameters. They return the constraints and ``log_condition``: for a skew family the
+log-probability of the last row, on which the others are conditioned, and otherwise 0.
+"""
 
 import numpy as np
 
-from nbdist._jit import Array, Real, fma, kernel, strong, zero
-from nbdist._jit.deferred import insist
+from nbdist._jit import Array, Real, fma, kernel, strong
 from nbdist._jit.interrupts import interrupted
-from nbdist.kernels.box import estimate as boxes
-from nbdist.kernels.box.ordering import LOWER, UPPER, WIDTH
+from nbdist.kernels.box import estimate
+from nbdist.kernels.box.constraints import (
+    HEADER,
+    LOWER,
+    ORIGIN,
+    UPPER,
+    coefficients,
+    new_constraints,
+    set_limits,
+)
 from nbdist.kernels.covariance.protocol import Elliptical
 from nbdist.kernels.shared.multivariate_skew import stretch_of
-from nbdist.kernels.special.elementary import INF, LOG_2, NAN, isnan
+from nbdist.kernels.special.elementary import INF, LOG_2, NAN, exp, isnan
 from nbdist.kernels.special.gaussian import log_ndtr
-
-PLAIN, WHITENED, ADDED = 0.0, 1.0, 2.0
-"""The forms: no slant, that of the Cholesky form, and that of `MESN`."""
-
-
-@kernel
-def log_weight(x: Array, loc: Array) -> Real:
-    return zero(x) + NAN
-
-
-@kernel
-def log_normalizer(df: Real) -> Real:
-    return zero(df)
-
-
-@kernel
-def set_bounds(lower: Real, upper: Real, centre: Real, out: Array) -> None:
-    """Write a row of `estimate.log_probability`'s bounds."""
-    lower, upper, centre = np.float64(lower), np.float64(upper), np.float64(centre)
-    out[LOWER], out[UPPER] = lower - centre, upper - centre
-    out[WIDTH] = upper - lower if lower < upper else 0.0
 
 
 @kernel(allocates=True)
-def estimate(
-    x: Array,
-    lower: Array,
-    df: Real,
-    loc: Array,
-    scale: Elliptical,
-    alpha: Array,
-    tau: Real,
-    form: Real,
-    accuracy: Array,
-    pool: Real,
-    out: Array,
-) -> None:
-    """Write the log-probability and its error. A slant is one more coordinate, the latent one."""
-    d, r, count, skewed = len(x), scale.root_width(), 0, int(form != PLAIN)
-    out[0], out[1] = NAN, INF  # what a failure leaves
-    if interrupted(d * r):
-        return
+def limited_rows(upper: Array, lower: Array, loc: Array, scale: Elliptical, spare: int) -> Array:
+    """Return a row of the scale's root for each coordinate that has a limit.
+
+    `spare` more rows and variables are left as zeros. After Ctrl-C, no coordinate gets a row.
+    """
+    d, width = len(upper), scale.root_width()
+    if interrupted(100 + d * width):
+        d = 0
+    count = 0
     for j in range(d):
-        count += lower[j] > -INF or x[j] < INF
-        if isnan(lower[j]) or isnan(x[j]):
-            out[0], out[1] = NAN, 0.0
-            return
-    slant = alpha.astype(np.float64)
-    A, bounds, i = np.zeros((count + skewed, r + skewed)), np.empty((count + skewed, 3)), 0
+        count += (lower[j] != -INF) | (upper[j] != INF)
+    constraints = new_constraints(count + spare, width + spare)
+    i = 0
     for j in range(d):
-        if lower[j] > -INF or x[j] < INF:
-            scale.write_root_row(j, A[i])
-            set_bounds(
-                lower[j],
-                x[j],
-                fma(slant[j], tau, loc[j]) if form == ADDED else np.float64(loc[j]),
-                bounds[i],
-            )
-            A[i, r + skewed - 1] += slant[j] if form == ADDED else 0.0
+        if (lower[j] != -INF) | (upper[j] != INF):
+            row = constraints[i]
+            scale.write_root_row(j, coefficients(row))
+            set_limits(row, lower[j], upper[j], np.float64(loc[j]))
+            row[ORIGIN] = j
             i += 1
-    condition, error = strong(0.0), np.zeros(1)
-    if skewed:
-        stretch = stretch_of(slant) if form == WHITENED else strong(1.0)
-        for j in range(d if form == WHITENED else 0):
-            A[count, j] = slant[j] / stretch
-        A[count, r], condition = 1.0 / stretch, log_ndtr(tau) if tau else strong(-LOG_2)
-        set_bounds(-tau, strong(INF), strong(0.0), bounds[count])
-    found = strong(0.0)
-    if count:
-        found = boxes.log_probability(A, bounds, df, condition, accuracy[1], int(pool), error)
-    out[0] = insist(found)
-    out[1] = error[0] + 1e-15 * abs(condition) * (count > 0)
+    return constraints
+
+
+@kernel
+def _limit_latent(row: Array, tau: Real) -> Real:
+    """Make a row the condition ``U > -tau``, and return its log-probability."""
+    set_limits(row, -tau, strong(INF), strong(0.0))
+    return log_ndtr(np.float64(tau)) if tau else strong(-LOG_2)
+
+
+@kernel(allocates=True)
+def elliptical(upper: Array, lower: Array, loc: Array, scale: Elliptical) -> tuple[Array, Real]:
+    """Return the constraints for ``X = loc + L z``, where L is a root of the scale."""
+    return limited_rows(upper, lower, loc, scale, 0), strong(0.0)
+
+
+@kernel(allocates=True)
+def whitened_skew(
+    upper: Array, lower: Array, loc: Array, scale: Elliptical, alpha: Array, tau: Real
+) -> tuple[Array, Real]:
+    """Return the constraints for ``X = loc + L z``, given ``U > -tau``.
+
+    The latent variable is ``U = (alpha . z + e) / sqrt(1 + alpha . alpha)``, for one more normal e.
+    """
+    constraints = limited_rows(upper, lower, loc, scale, 1)
+    latent = constraints[-1]
+    for j in range(len(alpha)):
+        latent[HEADER + j] = alpha[j]
+    stretch = stretch_of(coefficients(latent))
+    latent[-1] = 1.0
+    for j in range(HEADER, len(latent)):
+        latent[j] /= stretch
+    return constraints, _limit_latent(latent, tau)
+
+
+@kernel(allocates=True)
+def additive_skew(
+    upper: Array, lower: Array, loc: Array, scale: Elliptical, alpha: Array, tau: Real
+) -> tuple[Array, Real]:
+    """Return the constraints for ``X = loc + alpha (U + tau) + L z``, given ``U > -tau``."""
+    constraints = limited_rows(upper, lower, loc, scale, 1)
+    for row in constraints[:-1]:
+        j = int(row[ORIGIN])
+        set_limits(row, lower[j], upper[j], fma(np.float64(alpha[j]), tau, loc[j]))
+        row[-1] = alpha[j]
+    constraints[-1, -1] = 1.0
+    return constraints, _limit_latent(constraints[-1], tau)
+
+
+WHITENED, ADDED = whitened_skew, additive_skew
+
+
+@kernel(allocates=True)
+def probability(
+    constraints: Array, log_condition: Real, df: Real, rtol: Real, as_log: int, pool: int
+) -> tuple[Real, Real]:
+    """Return the probability of the constraints, or its logarithm, and its relative error."""
+    if interrupted(0):
+        return strong(NAN), strong(INF)
+    for i in range(len(constraints)):
+        if isnan(constraints[i, LOWER]) | isnan(constraints[i, UPPER]):
+            return strong(NAN), strong(0.0)
+    value, error = strong(0.0), strong(0.0)
+    if len(constraints) > (1 if log_condition else 0):  # some coordinate has a limit
+        value, error = estimate.log_probability(
+            constraints, np.float64(df), log_condition, rtol, pool
+        )
+        error += 1e-15 * abs(log_condition)  # the rounding in what was subtracted
+    return value if as_log else exp(value), error

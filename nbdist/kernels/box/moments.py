@@ -1,4 +1,7 @@
-"""The mean and the covariance of a normal on a box, from the weighted points of its plan."""
+"""The mean and the covariance of a normal on a box, from the weighted points of its plan.
+
+The moments are ratios of *sums*: those of the weighted products of ``(*values, 1)`` with itself.
+"""
 
 import numpy as np
 
@@ -6,53 +9,41 @@ from nbdist._jit import Array, Real, fma, kernel, sqrt, strong
 from nbdist._jit.deferred import deferred, insist
 from nbdist._jit.interrupts import interrupted
 from nbdist._jit.lanes import lane_sum, load_lanes, wide_zero, width
-from nbdist.kernels.box import average, proposal, sobol, structure, weights
-from nbdist.kernels.box.average import CHUNK
-from nbdist.kernels.box.ordering import CENTRE, FACTS, LOWER, ORIGIN, UNIT, UPPER, WIDTH
-from nbdist.kernels.box.proposal import CEILING, PROPOSAL
+from nbdist.kernels.box import common_factor, proposal, rqmc, sobol, weights
+from nbdist.kernels.box.constraints import (
+    CENTRE,
+    HEADER,
+    LOWER,
+    ORIGIN,
+    UNIT,
+    UPPER,
+    WIDTH,
+    contiguous,
+    divide_row,
+    row_length,
+)
+from nbdist.kernels.box.rqmc import CHUNK
 from nbdist.kernels.box.sobol import REPLICATES
 from nbdist.kernels.linalg import moves
-from nbdist.kernels.linalg.vectors import dot, length
+from nbdist.kernels.linalg.vectors import dot
 from nbdist.kernels.special.elementary import INF, exp
 
-ERROR = 1e-4
-"""What is aimed for, in units of the standard deviations."""
-_BUDGET = average.BUDGET / 3
-
-
-@kernel(allocates=True)
-def _central(sums: Array) -> Array:
-    """Turn the sums of the products of ``(*values, 1)`` into the covariance, and then the mean."""
-    d = len(sums) - 1
-    found = np.empty((d + 1, d))
-    for j in range(d):
-        found[d, j] = sums[d, j] / sums[d, d]
-    for i in range(d):
-        for j in range(d):
-            found[i, j] = sums[i, j] / sums[d, d] - found[d, i] * found[d, j]
-    return found
-
-
-@kernel(allocates=True)
-def _error(sums: Array, whole: Array, pairs: bool) -> Real:
-    """Return the greatest error in a mean or half a variance, or with `pairs` a covariance."""
-    d, worst, own = whole.shape[1], strong(0.0), np.empty(REPLICATES)
-    for i in range(d + 1):
-        for j in range(0 if pairs or i == d else i, min(i + 1, d)):
-            unit = sqrt(whole[j, j]) * (2.0 * sqrt(whole[i, i]) if i < d else 1.0)
-            for r in range(REPLICATES):
-                own[r] = sums[r, i, j] / sums[r, d, d]
-                own[r] -= sums[r, d, i] * sums[r, d, j] / sums[r, d, d] ** 2 if i < d else 0.0
-            error = average.spread(own) / unit if unit != 0.0 else strong(0.0)
-            worst = max(worst, error) if error == error else strong(INF)
-    return average.widened(3.0 * worst)  # the greatest of many needs less than `CONFIDENCE`
+TOLERANCE = 1e-4
+"""The error that is aimed for, in standard deviations."""
+_BUDGET = rqmc.BUDGET / 3
 
 
 @kernel
-def _add_products(values: Array, pairs: bool, sums: Array) -> None:
-    """Add the rows' inner products. BLAS would wake its threads for each small chunk."""
-    for i in range(len(values)):
-        for j in range(0 if pairs or i == len(values) - 1 else i, i + 1):
+def _add_points(logs: Array, log_bound: Real, values: Array, pairs: bool, sums: Array) -> None:
+    """Add a chunk of points to one replicate's sums. BLAS would wake its threads for each chunk."""
+    d = len(values) - 1
+    for n in range(CHUNK):
+        values[d, n] = exp(0.5 * (logs[n] - log_bound))
+    for j in range(d):
+        for n in range(CHUNK):
+            values[j, n] *= values[d, n]
+    for i in range(d + 1):
+        for j in range(0 if pairs or i == d else i, i + 1):
             total, first, second = wide_zero(), values[i], values[j]
             for n in range(0, CHUNK, width(total)):
                 own = load_lanes(total, first, n, width(total), 0)
@@ -61,78 +52,116 @@ def _add_products(values: Array, pairs: bool, sums: Array) -> None:
             sums[j, i] = sums[i, j]
 
 
-@deferred
-def _with_factor(plan: Array, out: Array) -> Real:
-    """Write a tilted plan with the common factor first. Return its greatest log-weight, or -inf."""
-    rows, fitted = plan.copy(), np.zeros(PROPOSAL)
-    for row in rows:
-        size = length(row[FACTS:])
-        for j in range(len(row)):
-            row[j] = row[j] / size if j <= WIDTH or j >= FACTS else row[j]
-        row[UNIT] *= size
-    if not insist(structure.arrange_with_factor(rows[:, FACTS:], rows, 0.0, out)):
-        return strong(-INF)
-    proposal.prepare(out, strong(INF), strong(0.0), fitted)
-    for row in out[1:]:
-        source = rows[int(row[ORIGIN])]
-        row[ORIGIN], row[UNIT] = source[ORIGIN], row[UNIT] * source[UNIT]
-    return fitted[CEILING]
+@kernel
+def _pooled(sums: Array, i: int, j: int) -> Real:
+    total = strong(0.0)
+    for r in range(REPLICATES):
+        total += sums[r, i, j]
+    return total
 
 
-@deferred
-def _estimate(plan: Array, bound: Real, pairs: bool, out: Array) -> Real:
-    """Write the moments of the plan's rows, but for a common factor's, and return their error."""
-    d, size = len(plan), out.shape[1]
-    table, logs, values = sobol.scrambled(d, 0), np.empty(CHUNK), np.empty((d + 1, CHUNK))
-    sums, none = np.zeros((REPLICATES, d + 1, d + 1)), np.empty(0)
-    done, count, limited = 0, CHUNK, 0
+@kernel
+def _write_moments(plan: Array, sums: Array, out: Array) -> None:
+    """Write the rows' covariance and then their mean, from all the replicates' sums.
+
+    The last variables, which have no limits and were not drawn, are added in closed form.
+    """
+    d, limited = len(plan), 0
+    weight = _pooled(sums, d, d)
+    for j in range(d):
+        out[d, j] = _pooled(sums, d, j) / weight
+        if plan[j, UPPER] < INF:
+            limited = j + 1
     for i in range(d):
-        limited = i + 1 if plan[i, UPPER] < INF else limited
+        for j in range(d):
+            out[i, j] = _pooled(sums, i, j) / weight - out[d, i] * out[d, j]
+            if min(i, j) >= limited:
+                out[i, j] += dot(plan[i][HEADER + limited :], plan[j][HEADER + limited :])
+
+
+@kernel
+def _error(sums: Array, moments: Array, pairs: bool, own: Array) -> Real:
+    """Return the greatest error in a mean or half a variance, or with `pairs` a covariance."""
+    d, worst = moments.shape[1], strong(0.0)
+    for i in range(d + 1):
+        for j in range(0 if pairs or i == d else i, min(i + 1, d)):
+            unit = sqrt(moments[j, j]) * (2.0 * sqrt(moments[i, i]) if i < d else 1.0)
+            for r in range(REPLICATES):
+                weight = sums[r, d, d]
+                own[r] = sums[r, i, j] / weight
+                if i < d:
+                    own[r] -= sums[r, d, i] * sums[r, d, j] / (weight * weight)
+            error = rqmc.standard_error(own) / unit if unit != 0.0 else strong(0.0)
+            worst = max(worst, error) if error == error else strong(INF)
+    return rqmc.inflated(3.0 * worst)  # the greatest of many needs fewer standard errors than one
+
+
+@kernel
+def _undo_reordering(plan: Array, moments: Array, out: Array) -> None:
+    """Write the rows' moments in the box's own order and units, without a common factor's."""
+    d, size = len(plan), out.shape[1]
+    for i in range(d - size, d):
+        place, unit = int(plan[i, ORIGIN]), plan[i, UNIT]
+        anchor = plan[i, LOWER if plan[i, WIDTH] < weights.THIN else CENTRE]
+        out[size, place] = (anchor + moments[d, i]) * unit
+        for j in range(d - size, d):
+            out[place, int(plan[j, ORIGIN])] = moments[i, j] * (unit * plan[j, UNIT])
+
+
+@deferred
+def _integrate(given: Array, log_bound: Real, pairs: bool, out: Array) -> Real:
+    """Double the points until the moments meet `TOLERANCE` or the budget. Return their error."""
+    plan, d = contiguous(given), len(given)
+    table, cost = sobol.scrambled(d, 0), rqmc.steps_per_point(plan)
+    logs, values = np.zeros(CHUNK), np.zeros((d + 1, CHUNK))
+    sums, moments = np.zeros((REPLICATES, d + 1, d + 1)), np.zeros((d + 1, d))
+    done, count = 0, CHUNK
     while True:
         for first in range(done, count, CHUNK):
             for r in range(REPLICATES):
-                if interrupted(CHUNK * average.cost(plan)):
+                if interrupted(CHUNK * cost):
                     return strong(INF)
-                insist(weights.in_float64(plan, none, table[r], first, logs, values[:d]))
-                for n in range(CHUNK):
-                    values[d, n] = exp(0.5 * (logs[n] - bound))
-                for j in range(d):
-                    for n in range(CHUNK):
-                        values[j, n] *= values[d, n]
-                _add_products(values, pairs, sums[r])
-        whole = _central(sums.sum(0))
-        for i in range(limited, d):
-            for j in range(limited, d):
-                whole[i, j] += dot(plan[i, FACTS + limited :], plan[j, FACTS + limited :])
-        error = _error(sums, whole, pairs)
-        if error <= ERROR or count >= 2**sobol.COLUMNS or count * average.cost(plan) > _BUDGET:
-            break
+                insist(weights.in_float64(plan, proposal.NORMAL, table[r], first, logs, values[:d]))
+                _add_points(logs, log_bound, values, pairs, sums[r])
+        _write_moments(plan, sums, moments)
+        error = _error(sums, moments, pairs, np.zeros(REPLICATES))
+        if error <= TOLERANCE or count >= 1 << sobol.COLUMNS or count * cost > _BUDGET:
+            _undo_reordering(plan, moments, out)
+            return error
         done, count = count, 2 * count
-    for i in range(d - size, d):
-        place, anchor = (
-            int(plan[i, ORIGIN]),
-            plan[i, LOWER if plan[i, WIDTH] < weights.THIN else CENTRE],
-        )
-        out[size, place] = (anchor + whole[d, i]) * plan[i, UNIT]
-        for j in range(d - size, d):
-            out[place, int(plan[j, ORIGIN])] = whole[i, j] * (plan[i, UNIT] * plan[j, UNIT])
-    return error
+
+
+@deferred
+def _with_common_factor(given: Array, pairs: bool, out: Array) -> Real:
+    """Write the moments by a plan that draws the common factor first, and return their error."""
+    plan, d = contiguous(given), len(given)
+    rows, other = np.zeros(plan.shape), np.zeros((d + 1, plan.shape[1] + 1))
+    for i in range(d):
+        divide_row(plan[i], row_length(plan, i), d, rows[i])
+    if not insist(common_factor.reorder(rows, strong(0.0), other)):
+        return strong(INF)
+    fitted = rqmc.new_run(strong(INF), strong(0.0), 0)
+    proposal.fit(other, fitted)
+    if not fitted[proposal.LOG_CEILING] > -INF:
+        return strong(INF)
+    for row in other[1:]:
+        source = rows[int(row[ORIGIN])]
+        row[ORIGIN], row[UNIT] = source[ORIGIN], row[UNIT] * source[UNIT]
+    return _integrate(other, fitted[proposal.LOG_CEILING], pairs, out)
 
 
 @kernel(allocates=True)
-def write(plan: Array, bound: Real, pairs: bool, out: Array) -> Real:
+def estimate(plan: Array, log_bound: Real, pairs: bool, out: Array) -> Real:
     """Write the covariance and then the mean, in the box's own order. Return their error.
 
-    The plan has full rank and its tilts. Variables with no bounds are taken in closed form. Without
-    `pairs`, which take more points, what lies off the diagonal has no meaning. If the plan misses
-    `ERROR`, one that draws the common factor first is tried too.
+    The plan has full rank and its tilts. Without `pairs`, which take more points, the entries off
+    the diagonal have no meaning. If the plan misses `TOLERANCE`, the common factor is tried too.
     """
-    error = insist(_estimate(plan, bound, pairs, out))
-    if error <= ERROR or interrupted(0):
+    error = insist(_integrate(plan, log_bound, pairs, out))
+    if error <= TOLERANCE or interrupted(0):
         return error
-    other, found = np.empty((len(plan) + 1, plan.shape[1] + 1)), np.empty(out.shape)
-    level = insist(_with_factor(plan, other))
-    second = insist(_estimate(other, level, pairs, found)) if level > -INF else error
-    if second < error:
-        moves.copy(found, out)
-    return min(error, second)
+    other = np.zeros(out.shape)
+    other_error = insist(_with_common_factor(plan, pairs, other))
+    if other_error < error:
+        moves.copy(other, out)
+    return min(error, other_error)

@@ -1,124 +1,162 @@
-"""Walk a plan at many of Sobol's points, a point in each lane."""
+"""Separation of variables: draw a plan's variables in turn, and return the importance weight."""
 
 from typing import Any
 
 import numpy as np
 
 from nbdist._jit import Array, Real, by_precision, fma, kernel, like, select, strong, view, zero
-from nbdist._jit.deferred import deferred
+from nbdist._jit.deferred import deferred, ran
 from nbdist._jit.lanes import numbers, width, zeros_beside
-from nbdist._jit.scratch import acquire, release
-from nbdist.kernels.box import sobol, steps
-from nbdist.kernels.box.mixing import Mixing, propose
-from nbdist.kernels.box.ordering import CENTRE, FACTS, LOWER, TILT, TURN, UPPER, VARIABLE, WIDTH
-from nbdist.kernels.covariance.packed import OK
-from nbdist.kernels.special.elementary import EPSILON, INF, maximum, minimum
+from nbdist._jit.scratch import acquire, on_stack, release
+from nbdist.kernels.box import sobol, univariate
+from nbdist.kernels.box.constraints import (
+    CENTRE,
+    HEADER,
+    LOWER,
+    TILT,
+    TILT_CHANGE,
+    UPPER,
+    VARIABLE,
+    WIDTH,
+    contiguous,
+)
+from nbdist.kernels.box.proposal import DF, draw_scales, is_t
+from nbdist.kernels.special.elementary import INF, NAN, maximum, minimum
 
 THIN = 0.1
-"""A row whose `WIDTH` is less has its values measured from its lower bound, not its `CENTRE`."""
-_EXTREME = (1e-20, 1e-290)  # the least scale, and the inverse of the greatest
+"""A row whose `WIDTH` is less has its values measured from its lower limit, not its `CENTRE`."""
+_LEAST_SCALE = (1e-20, 1e-290)  # of a t, by precision; its inverse is the greatest
 
 
 @kernel(simd=True)
-def shift(row: Array, k: int, z: Array) -> Real:
-    """Return what the first `k` variables add to a row. Two sums hide each other's latency."""
-    first, second, own = zero(z), zero(z), view(row, FACTS, (k,))
+def partial_sum(row: Array, k: int, z: Array) -> Real:
+    """Return what the first k variables add to a row. Two sums hide each other's latency."""
+    first = second = zero(z)
+    own = view(row, HEADER, (k,))
     if k & 1:
         first = own[0] * z[0]
     for j in range(k & 1, k, 2):
-        i, next_ = np.uint64(j), np.uint64(j + 1)
-        first, second = fma(own[i], z[i], first), fma(own[next_], z[next_], second)
+        i, following = np.uint64(j), np.uint64(j + 1)
+        first, second = fma(own[i], z[i], first), fma(own[following], z[following], second)
     return first + second
 
 
 @kernel(simd=True)
-def uniform(model: Real, bits: Any) -> Real:
-    """Return 32 bits as a number strictly between 0 and 1."""
-    return minimum(
-        fma(like(model, bits), 2.0**-32, 2.0**-33), 1.0 - 0.5 * by_precision(model, EPSILON)
-    )
+def _interval(row: Array, scale: Real, shift: Real) -> tuple[Real, Real, Real]:
+    return fma(row[LOWER], scale, -shift), fma(row[UPPER], scale, -shift), row[WIDTH] * scale
 
 
 @kernel(simd=True)
-def walk(plan: Array, scale: Real, turn: Real, z: Array, values: Array, whole: bool) -> Real:
-    """Turn uniform numbers in `z` into the variables, and return the log-weight.
+def intersection(first: Any, second: Any) -> tuple[Real, Real, Real]:
+    """Return the limits and the width of what two intervals have in common."""
+    (a, b, old), (low, high, new) = first, second
+    raised, lowered = low > a, high < b
+    a, b = maximum(a, low), minimum(b, high)
+    return a, b, select(raised & lowered, new, select(raised | lowered, b - a, old))
 
-    Unless `values` is empty, write each row's there. Last variables with no bounds are left at
-    their means, but for a `whole` draw.
+
+@kernel(simd=True)
+def log_weight(
+    plan: Array, scale: Real, change: Real, z: Array, values: Array, whole: bool
+) -> Real:
+    """Turn the uniform numbers in `z` into the variables, and return their log-weight.
+
+    The limits are multiplied by `scale`, and the tilts move by `change` times `TILT_CHANGE`. Unless
+    `values` is empty, each variable's row has its value written there, measured as `THIN` says.
+    Variables with no limits come last, and stay at their means unless the draw is to be `whole`.
     """
-    weight, i, m = steps.unit_weight(scale), 0, len(plan)
+    weight = univariate.Weight(zero(scale) + 1.0, zero(scale), zero(scale))
+    i, m, keeps_values = 0, len(plan), len(values) > 0
     while i < m:
-        row, k = plan[i], int(plan[i, VARIABLE])
-        tilt = fma(turn, row[TURN], row[TILT])
-        c, two_sided, i = shift(row, k, z) + tilt, row[LOWER] > -INF, i + 1
-        a, b, span = fma(row[LOWER], scale, -c), fma(row[UPPER], scale, -c), row[WIDTH] * scale
+        row = plan[i]
+        k = int(row[VARIABLE])
+        tilt = fma(change, row[TILT_CHANGE], row[TILT])
+        shift = partial_sum(row, k, z) + tilt
+        interval, two_sided = _interval(row, scale, shift), row[LOWER] > -INF
+        i += 1
         while i < m and plan[i, VARIABLE] == k:
-            other = shift(plan[i], k, z) + tilt
-            low, high = fma(plan[i, LOWER], scale, -other), fma(plan[i, UPPER], scale, -other)
-            raised, lowered = low > a, high < b
-            a, b, two_sided = maximum(a, low), minimum(b, high), two_sided or plan[i, LOWER] > -INF
-            span = select(
-                raised & lowered, plan[i, WIDTH] * scale, select(raised | lowered, b - a, span)
-            )
+            dependent = plan[i]
+            own = _interval(dependent, scale, partial_sum(dependent, k, z) + tilt)
+            interval = intersection(interval, own)
+            two_sided |= dependent[LOWER] > -INF
             i += 1
+        a, b, span = interval
         u, t = z[k], zero(scale)
+        needs_t = t == 0.0  # in every lane
+        if keeps_values:  # begun before the step, which then has fewer numbers to keep in registers
+            values[k] = shift - row[CENTRE]
+            if row[WIDTH] < THIN:
+                flat = span * (1.0 + minimum(abs(a), abs(b))) < by_precision(u, univariate.FLAT)
+                values[k], needs_t = select(flat, u * span, -a), ~flat
         if whole or two_sided or row[UPPER] < INF or (i < m and plan[i, UPPER] < INF):
-            weight, t = steps.step(weight, tilt, a, b, span, u, two_sided, i < m or len(values) > 0)
+            draws = i < m or keeps_values
+            weight, t = univariate.step(weight, tilt, a, b, span, u, two_sided, draws)
         z[k] = tilt + t
-        if len(values):
-            flat = span * (1.0 + minimum(abs(a), abs(b))) < by_precision(u, steps.NARROW)
-            values[k] = (
-                select(flat, u * span, t - a) if row[WIDTH] < THIN else (c - row[CENTRE]) + t
-            )
-    return steps.logarithm(weight)
+        if keeps_values:
+            values[k] += select(needs_t, t, 0.0)
+    return univariate.logarithm(weight)
 
 
-def _weigher(dtype: Any) -> Any:
-    blank, no_bits, wide = (zeros_beside(dtype, each) for each in (dtype, np.uint32, np.float64))
+@kernel
+def store_lanes(lanes: Array, k: int, out: Array, start: int) -> None:
+    """Copy the lanes of item k to consecutive numbers of a contiguous array, from `start` on."""
+    count = width(lanes)
+    source, target = view(numbers(lanes), k * count, (count,)), view(numbers(out), start, (count,))
+    for lane in range(np.uint64(count)):
+        target[lane] = source[lane]
+
+
+def _at_sobol_points(dtype: Any) -> Any:
+    """Return the function that weighs many points in one precision, with a point in each lane."""
+    real, double, word = (zeros_beside(dtype, each) for each in (dtype, np.float64, np.uint32))
 
     def weigh(
-        plan: Array, law: Array, directions: Array, first: int, out: Array, values: Array
+        plan: Array, proposal: Array, directions: Array, first: int, out: Array, values: Array
     ) -> Real:
         """Write the log-weights of the points from `first` on, and any `values` of the rows.
 
-        `law` holds a `Mixing`, whose dimension comes first, or is empty for a normal. A t's scale
-        is the last of the `values`.
+        A t's scale takes the first of Sobol's dimensions, and is the last of the `values`. Those
+        are contiguous, with a column for each point.
         """
-        n, d, is_t, lanes = len(out), len(directions), len(law) > 0, width(blank())
-        room, bits, offsets = acquire(2 * d, blank()), acquire(d, no_bits()), np.empty(d, np.uint32)
-        result, own = acquire(1, wide()), view(room, d, (len(values),))
-        rows = view(numbers(plan), 0, plan.shape)
+        n, d, lanes = len(out), len(directions), width(real())
+        is_scaled, status = is_t(proposal[DF]), strong(0.0)
+        z, bits = acquire(2 * d, real()), acquire(2 * d, word())
+        variables, own_values = view(z, is_scaled, (d - is_scaled,)), view(z, d, (len(values),))
+        offsets = view(numbers(bits), d * lanes, (d,))
+        u, scales, result = on_stack(1, double()), on_stack(3, double()), on_stack(1, double())
         for k in range(d):
             sobol.first_points(directions[k], view(numbers(bits), k * lanes, (lanes,)))
             offsets[k] = sobol.offset(directions[k], first)
         for start in range(0, n, lanes):
-            for k in range(d if start else 0):  # Gray's code changes one digit at a time
-                offsets[k] ^= directions[k, sobol.digit(start)]
-            scale, turn, extra = blank() + 1.0, blank(), wide()
-            if is_t:
-                mixing = Mixing(law[0], law[1], law[2], law[3], law[4], law[5], law[6])
-                s, extra = propose(mixing, uniform(wide(), bits[0] ^ offsets[0]))
-                least = strong(by_precision(scale, _EXTREME))
-                scale = like(scale, minimum(maximum(s, least), 1.0 / least))
-                turn = like(scale, minimum(maximum((s - mixing.first) / mixing.span, -1.0), 2.0))
-            for k in range(int(is_t), d):
-                room[k - is_t] = uniform(scale, bits[k] ^ offsets[k])
-            found = walk(rows, scale, turn, room, own, False)
-            if is_t and len(values):
-                own[d - 1] = scale
-            result[0] = select(found > -INF, like(extra, found) + extra, -INF)
-            for lane in range(np.uint64(lanes)):
-                out[np.uint64(start) + lane] = numbers(result)[lane]
+            if start:  # in Gray code order, one bit changes at a time
+                bit = np.uint64(sobol.lowest_bit(start))
+                for k in range(np.uint64(d)):
+                    offsets[k] ^= directions[k, bit]
+            scale, change, scale_weight = real() + 1.0, real(), double()
+            if is_scaled:
+                u[0] = sobol.uniform(double(), bits[0] ^ offsets[0])
+                scales[0] = scales[1] = scales[2] = double()
+                if not ran(draw_scales(proposal, numbers(u), numbers(scales))):
+                    status = strong(NAN)
+                    break
+                least = strong(by_precision(scale, _LEAST_SCALE))
+                scale = like(scale, minimum(maximum(scales[0], least), 1.0 / least))
+                change, scale_weight = like(scale, scales[1]), scales[2]
+            for k in range(np.uint64(is_scaled), np.uint64(d)):
+                z[k] = sobol.uniform(scale, bits[k] ^ offsets[k])
+            value = log_weight(contiguous(plan), scale, change, variables, own_values, False)
+            result[0] = select(value > -INF, like(scale_weight, value) + scale_weight, -INF)
+            store_lanes(result, 0, out, start)
+            if is_scaled & (len(values) > 0):
+                own_values[d - 1] = scale
             for k in range(len(values)):
-                for lane in range(lanes):
-                    values[k, start + lane] = numbers(own)[k * lanes + lane]
-        release(room)
+                store_lanes(own_values, k, values, k * n + start)
+        release(z)
         release(bits)
-        release(result)
-        return strong(OK)
+        return status
 
     weigh.__name__ = weigh.__qualname__ = f"in_{np.dtype(dtype).name}"
     return deferred(weigh)
 
 
-in_float32, in_float64 = _weigher(np.float32), _weigher(np.float64)
+in_float32, in_float64 = _at_sobol_points(np.float32), _at_sobol_points(np.float64)
