@@ -154,6 +154,22 @@ def test_huge_rows_may_cross_huge_columns(shape, rows, columns, rng):
     assert_allclose(single.logpdf(points), dist.logpdf(points.astype(float)), rtol=1e-5)
 
 
+def test_far_gradients_with_ill_conditioned_scales(rng):
+    # The outlier removes a row and a column, and what is left is well conditioned.
+    for df in 1.0, 1e8, 1e15:
+        values = df, *parameters(rng, (2, 2), 1e8, 3, df)
+        x = point(rng, "entry", 1e17, *values)
+        expect = oracle(functools.partial(t_gradient, "x"), 1e17, x, *values)
+        assert_allclose(MatrixT(*values).grad_logpdf([x])[0], expect, rtol=1e-11)
+
+
+def test_a_far_column_leaves_the_other_variances_their_gradient(rng):
+    values = 1e15, np.zeros((3, 3)), np.eye(3), np.diag([1.0, 2.0, 3.0])
+    x = 1e-7 * rng.normal(size=(3, 3)) + [1e9, 0, 0]
+    expect = oracle(functools.partial(t_gradient, "colscale"), 1e9, x, *values)
+    assert_allclose(MatrixT(*values).loglik_and_grad([x])[1].colscale, expect, rtol=1e-9)
+
+
 @both_ways
 def test_far_points_leave_their_neighbours_alone(shape, rng):
     values = 0.5, *parameters(rng, shape, 10, 1)
@@ -276,7 +292,7 @@ def test_moments_and_intervals_of_the_t():
     assert dist.interval([[0.5], [0.9], [1.0]])[0].shape == (3, 5, 2, 2)
 
 
-def test_deviations_outlast_variances():
+def test_std_stays_finite_where_var_overflows():
     huge = 1e200 * np.eye(2)
     for dist in MatrixNormal(M, huge, huge), MatrixT(3.0, M, huge, huge):
         assert_array_equal(dist.var, np.inf)

@@ -1,10 +1,11 @@
 """The matrix t. Its weight is ``det(I + W'W)**(-(df + n + p - 1) / 2)``, W the whitened point.
 
 The transpose of a matrix t is one too, so every kernel turns a wide point on its side and
-works on an n x m matrix with n >= m. `left` and `right` are its scale matrices.
+works on an n x m matrix with n >= m. `left` and `right` are its scale matrices. `stacked` has the
+determinant for a point that is near `loc`, and `graded` for one that is far from it.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from nbdist._jit import (
     Array,
@@ -25,14 +26,30 @@ from nbdist.kernels import random
 from nbdist.kernels.covariance import kronecker
 from nbdist.kernels.covariance.adjoint import Adjoint
 from nbdist.kernels.covariance.protocol import BareFactor, Side
-from nbdist.kernels.linalg import cholesky, graded, stacked
+from nbdist.kernels.linalg import cholesky
+from nbdist.kernels.matrix_t import graded, stacked
 from nbdist.kernels.multivariate_t import log_mixing, log_spread, log_spread_slope, mixing
 from nbdist.kernels.random import Stream
 from nbdist.kernels.special.elementary import INF, NAN, bounded, exp, log, maximum, minimum
 
 _NEAR = (2.0**10, 2.0**20)
 """The largest ``|W|**2`` for plain whitening, which leaves an error of ``eps |W|`` in W."""
-_GRADIENT = graded.PROBED_WORK + 3  # the work of `_gradient`
+_GRADIENT_WORK = graded.WORK + 5
+
+
+class _Work(NamedTuple):
+    """Views of a work array, for `stacked`'s V and L and for the gradient.
+
+    They follow `graded`'s part of it. The density needs only V and L, and lets `graded` reuse them.
+    """
+
+    V: Array
+    L: Array
+    G: Array
+    """The gradient in x of ``power logdet / 2``."""
+    N: Array
+    """``I - (I + W'W)^-1``"""
+    squared_sines: Array
 
 
 @kernel
@@ -61,27 +78,27 @@ def _power(x: Array, df: Real) -> Real:
 
 @kernel(simd=True)
 def _logdet(
-    x: Array, loc: Array, left: Side, right: Side, probed: bool, work: Array
+    x: Array, loc: Array, left: Side, right: Side, V: Array, L: Array, work: Array
 ) -> tuple[Real, Mask]:
-    """Factor a tall point. Return ``log det(I + W'W)``, and whether the point is far."""
-    s = stacked.carve(work, x.shape[0], x.shape[1])
-    far = ~(kronecker.whiten(x, loc, left, right, s.V) <= by_precision(work, _NEAR))
-    for j in range(len(s.levels)):
-        s.levels[j] = 0.0
+    """Return ``log det(I + W'W)`` for a tall point, and whether it is too far to whiten plainly.
+
+    Near points leave `stacked`'s factors in V and L, and far ones leave `graded`'s in `work`.
+    """
+    far = ~(kronecker.whiten(x, loc, left, right, V) <= by_precision(work, _NEAR))
+    logdet = stacked.factorize(V, L) if any_lane(~far) else zero(work)
     if any_lane(far):
-        graded.whiten(x, loc, left, right, far, probed, work)
-    logdet = stacked.factorize(s, not any_lane(far))
-    if any_lane(far):
-        limit = select(kronecker.has_nan(x), NAN, like(logdet, INF))
-        logdet = select(far, stacked.leveled_logdet(s), logdet)
-        logdet = select(cholesky.is_finite(x), logdet, limit)
+        finite = cholesky.is_finite(x)
+        logdet = select(far, graded.logdet(x, loc, left, right, far & finite, work), logdet)
+        logdet = select(finite, logdet, select(kronecker.has_nan(x), NAN, like(logdet, INF)))
     return logdet, far
 
 
 @kernel(simd=True, work=graded.WORK)
 def log_weight(x: Array, df: Real, loc: Array, rowscale: Side, colscale: Side, work: Array) -> Real:
     left, right = _sides(x, rowscale.untyped(), colscale.untyped())
-    return -0.5 * _power(x, df) * _logdet(_tall(x), _tall(loc), left, right, False, work)[0]
+    n, m = _tall(x).shape
+    V, L = view(work, 0, (n, m)), view(work, n * m, (m, m))
+    return -0.5 * _power(x, df) * _logdet(_tall(x), _tall(loc), left, right, V, L, work)[0]
 
 
 @kernel
@@ -108,19 +125,19 @@ def draw(stream: Stream, df: Real, loc: Array, rowscale: Side, colscale: Side, o
     """Write ``loc + chol(S) Z T^-1 chol(O)'``, where T is Bartlett's factor of a Wishart.
 
     Only T's last pivot has as few as `df` degrees of freedom, and its inverse can overflow.
-    What that has beyond 1, ``surplus**2``, is applied last, so that infinities never meet.
+    Its part above 1, ``overflowing**2``, is applied last, so that infinities never meet.
     """
     Y = _tall(out)
     n, m = Y.shape
     kronecker.draw_white(stream, Y)
     root = exp(0.5 * log_mixing(stream, df, (n + m) * m - 1)) / sqrt(sqrt(df))
-    surplus, kept = maximum(root, 1.0), minimum(root, 1.0)
+    overflowing, moderate = maximum(root, 1.0), minimum(root, 1.0)
     for i in range(n):
-        Y[i, m - 1] *= kept * kept
+        Y[i, m - 1] *= moderate * moderate
     for j in range(m - 2, -1, -1):
-        freedom = df + like(df, m - 1 - j)
-        inverse = mixing(stream, freedom, (n + j) * m + j) / sqrt(freedom)
-        shrunk = inverse / surplus / surplus
+        own_df = df + like(df, m - 1 - j)
+        inverse = mixing(stream, own_df, (n + j) * m + j) / sqrt(own_df)
+        shrunk = inverse / overflowing / overflowing
         for i in range(n):
             Y[i, j] *= shrunk
         for k in range(j + 1, m):
@@ -129,46 +146,53 @@ def draw(stream: Stream, df: Real, loc: Array, rowscale: Side, colscale: Side, o
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
             y = out[i, j]
-            out[i, j] = select(y == 0.0, loc[i, j], bounded(fma(y * surplus, surplus, loc[i, j])))
+            out[i, j] = select(
+                y == 0.0, loc[i, j], bounded(fma(y * overflowing, overflowing, loc[i, j]))
+            )
 
 
 @kernel(simd=True)
-def _scratch(work: Array, n: int, m: int) -> tuple[Array, Array, Array]:
-    """Return two m x m matrices and a vector, from the work that `graded` leaves alone."""
-    start = graded.PROBED_WORK * n * m
-    first, second = view(work, start, (m, m)), view(work, start + m * m, (m, m))
-    return first, second, view(work, start + 2 * m * m, (m,))
+def _carve(work: Array, n: int, m: int) -> _Work:
+    start, size = graded.WORK * n * m, n * m
+    return _Work(
+        view(work, start, (n, m)),
+        view(work, start + size, (m, m)),
+        view(work, start + 2 * size, (n, m)),
+        view(work, start + 3 * size, (m, m)),
+        view(work, start + 4 * size, (m,)),
+    )
 
 
 @kernel(simd=True)
-def _gradient(left: Side, right: Side, far: Mask, power: Real, G: Array, work: Array) -> None:
-    """After `_logdet`, write the gradient of ``power logdet / 2`` in x."""
-    n, m = G.shape
-    s, (J, Z, shares) = stacked.carve(work, n, m), _scratch(work, n, m)
-    stacked.orthonormalize(s, not any_lane(far), shares)
-    stacked.product(s.V, s.L, G)
-    for i in range(n):
-        for j in range(m):
-            G[i, j] *= power
-    kronecker.unwhiten_gradient(left, right, G)
-    if any_lane(far):
-        graded.gradient(left, right, far, power, J, Z, G, work)
+def _near_gradient(left: Side, right: Side, power: Real, w: _Work) -> None:
+    """After `_logdet`, write G for the near points."""
+    stacked.orthonormalize(w.V, w.L, w.squared_sines)
+    stacked.product(w.V, w.L, w.G)
+    for i in range(w.G.shape[0]):
+        for j in range(w.G.shape[1]):
+            w.G[i, j] *= power
+    kronecker.unwhiten_gradient(left, right, w.G)
 
 
-@kernel(simd=True, work=_GRADIENT + 1)
+@kernel(simd=True, work=_GRADIENT_WORK)
 def grad_logpdf(
     x: Array, df: Real, loc: Array, rowscale: Side, colscale: Side, out: Array, work: Array
 ) -> None:
-    (left, right), target = _sides(x, rowscale.untyped(), colscale.untyped()), _tall(out)
-    logdet, far = _logdet(_tall(x), _tall(loc), left, right, True, work)
-    G = view(work, _GRADIENT * x.size, target.shape)
-    _gradient(left, right, far, _power(x, df), G, work)
-    for i in range(G.shape[0]):
-        for j in range(G.shape[1]):
-            target[i, j] = select(logdet < INF, -G[i, j], NAN)
+    left, right = _sides(x, rowscale.untyped(), colscale.untyped())
+    power, target = _power(x, df), _tall(out)
+    n, m = target.shape
+    w = _carve(work, n, m)
+    logdet, far = _logdet(_tall(x), _tall(loc), left, right, w.V, w.L, work)
+    if any_lane(~far):
+        _near_gradient(left, right, power, w)
+    if any_lane(far):
+        graded.gradient(left, right, far, power, w.G, work)
+    for i in range(n):
+        for j in range(m):
+            target[i, j] = select(logdet < INF, -w.G[i, j], NAN)
 
 
-@kernel(simd=True, work=_GRADIENT + 1)
+@kernel(simd=True, work=_GRADIENT_WORK)
 def score(
     x: Array,
     df: Real,
@@ -185,20 +209,23 @@ def score(
     left, right = _sides(x, rowscale.untyped(), colscale.untyped())
     d_left, d_right = _sides(x, d_rowscale, d_colscale)
     power, (n, m) = _power(x, df), _tall(x).shape
-    logdet, far = _logdet(_tall(x), _tall(loc), left, right, True, work)
-    G = view(work, _GRADIENT * x.size, (n, m))
-    _gradient(left, right, far, power, G, work)
+    w = _carve(work, n, m)
+    logdet, far = _logdet(_tall(x), _tall(loc), left, right, w.V, w.L, work)
+    if any_lane(~far):
+        _near_gradient(left, right, power, w)
+        stacked.complement(w.L, w.squared_sines, w.N)
+    if any_lane(far):
+        graded.projections(far, w.V, w.N, work)
+        graded.gradient(left, right, far, power, w.G, work)
     for i in range(n):
         for j in range(m):
-            d_loc[_sides(x, i, j)] += G[i, j]
+            d_loc[_sides(x, i, j)] += w.G[i, j]
 
-    # The sides' adjoints are power W (I + W'W)^-1 W' - m I and power (I - (I + W'W)^-1) - n I.
-    s, (N, _, shares) = stacked.carve(work, n, m), _scratch(work, n, m)
-    kronecker.add_adjoint(left, power, s.V, m, d_left)
-    stacked.complement(s, shares, N)
-    if any_lane(far):
-        graded.rotate_back(far, n, N, work)
+    # The sides' adjoints are power W (I + W'W)^-1 W' - m I and power N - n I.
+    kronecker.add_adjoint(left, power, w.V, m, d_left)
     for i in range(m):
         for j in range(right.columns(i)[0], i + 1):
-            right.add_to_adjoint(d_right, i, j, fma(power, N[i, j], like(N, -n if i == j else 0)))
+            right.add_to_adjoint(
+                d_right, i, j, fma(power, w.N[i, j], like(w.N, -n if i == j else 0))
+            )
     return -0.5 * power * logdet - log_normalizer, -0.5 * logdet - normalizer_slope
