@@ -25,15 +25,15 @@ def _finite(value: Any, name: str, shape: tuple[int, ...] | None = None) -> Floa
     return array
 
 
-def _places(X: ArrayLike, name: str) -> Floats:
-    places = np.array(_finite(X, name))
-    if not places.ndim or not len(places):
-        raise ValueError(f"{name} has shape {places.shape}, but must have a row for each place")
-    return places
+def _inputs(X: ArrayLike, name: str) -> Floats:
+    inputs = np.array(_finite(X, name))
+    if not inputs.ndim or not len(inputs):
+        raise ValueError(f"{name} has shape {inputs.shape}, but must have a row for each input")
+    return inputs
 
 
 def _factored(matrix: Floats, prior_variances: Floats) -> Covariance:
-    """Return a covariance without what rounding, at the prior's size, has left in it."""
+    """Return a covariance, less directions that are only rounding error at the prior's scale."""
     from scipy.linalg import lapack
 
     m = len(matrix)
@@ -67,11 +67,11 @@ class ESGP(Immutable):
     noise : float
         The variance of an observation's error.
     mean : float or callable
-        A callable takes the places, and returns a value for each.
+        A callable takes the inputs, and returns a value for each.
 
     Notes
     -----
-    The skew lies in one offset that all places share, not in the residuals. One series cannot
+    The skew lies in one offset that all inputs share, not in the residuals. One series cannot
     identify `alpha` and `tau`: maximum likelihood runs to a plain Gaussian process.
 
     Examples
@@ -116,17 +116,17 @@ class ESGP(Immutable):
             return _finite(np.ravel(self.mean(X)), "mean(X)", (len(X),))
         return np.full(len(X), self.mean)
 
-    def _kernel(self, *places: Floats) -> Floats:
-        """Return the covariances within one set of places, or between two."""
-        shape = len(places[0]), len(places[-1])
+    def _kernel(self, *inputs: Floats) -> Floats:
+        """Return the covariances within one set of inputs, or between two."""
+        shape = len(inputs[0]), len(inputs[-1])
         scikit = getattr(sys.modules.get("sklearn.gaussian_process.kernels"), "Kernel", ())
         if isinstance(self.kernel, scikit):
             # A WhiteKernel shows itself only when given one argument.
-            matrix = self.kernel(*[X.reshape(len(X), -1) for X in places])
+            matrix = self.kernel(*[X.reshape(len(X), -1) for X in inputs])
         else:
-            matrix = np.array(self.kernel(places[0], places[-1]))
+            matrix = np.array(self.kernel(inputs[0], inputs[-1]))
         matrix = _finite(matrix, "the kernel's matrix", shape)
-        if len(places) == 1:
+        if len(inputs) == 1:
             # A few whole rows show a kernel that is not symmetric.
             some = slice(None, None, len(matrix) // 16 + 1)
             if abs(matrix[some] - matrix.T[some]).max() > 1e-6 * abs(matrix.diagonal()).max():
@@ -135,10 +135,10 @@ class ESGP(Immutable):
 
     def prior(self, X: ArrayLike) -> MESN:
         """Return the law of f at the rows of `X`."""
-        places = _places(X, "X")
-        K = self._kernel(places)
+        inputs = _inputs(X, "X")
+        K = self._kernel(inputs)
         alpha, scale = np.full(len(K), self.alpha), _factored(K, K.diagonal())
-        return MESN(alpha, self._mean(places), scale, self.tau, singular="moments")
+        return MESN(alpha, self._mean(inputs), scale, self.tau, singular="moments")
 
     def condition(self, X: ArrayLike, y: ArrayLike) -> "ESGPPosterior":
         """Return the process given the observations `y` at the rows of `X`."""
@@ -159,20 +159,20 @@ class ESGPPosterior(Immutable):
         from scipy.linalg import lapack, solve_triangular
 
         known: labels.Labels = {}
-        places = _places(labels.matched(known, "X", X, "nd"[: np.ndim(X)]), "X")
-        n, y = len(places), labels.matched(known, "y", y, "n")
-        values, C = np.array(_finite(y, "y", (n,))), process._kernel(places)
+        inputs = _inputs(labels.matched(known, "X", X, "nd"[: np.ndim(X)]), "X")
+        n, y = len(inputs), labels.matched(known, "y", y, "n")
+        values, C = np.array(_finite(y, "y", (n,))), process._kernel(inputs)
         C[np.diag_indices(n)] += process.noise
         floor = n * _EPSILON * C.diagonal()
         upper, failed = lapack.dpotrf(C.T, overwrite_a=True)
         if failed or np.any(upper.diagonal() ** 2 <= floor):
             raise ValueError("the kernel's matrix plus noise is not positive definite: raise noise")
-        both = np.column_stack([values - process._mean(places), np.full(n, process.alpha)])
+        both = np.column_stack([values - process._mean(inputs), np.full(n, process.alpha)])
         z, v = solve_triangular(upper, both, trans="T", check_finite=False).T
         white = MESN(v, np.zeros(n), Covariance.from_diagonal(np.ones(n)), process.tau)
         vars(self).update(
             _columns={"d": tuple(known["d"])} if "d" in known else {},
-            _given=(process, places, values),
+            _given=(process, inputs, values),
             _whitened=(upper, z, v),
             log_marginal_likelihood=float(white.logpdf(z) - np.log(upper.diagonal()).sum()),
         )
@@ -193,16 +193,16 @@ class ESGPPosterior(Immutable):
         from scipy.linalg import solve_triangular
 
         (process, known, _), (upper, z, v) = self._given, self._whitened
-        places = _places(labels.matched(dict(self._columns), "X_new", X_new, "d"), "X_new")
-        if places.shape[1:] != known.shape[1:]:
-            raise ValueError(f"X_new has shape {places.shape}, but X has shape {known.shape}")
-        K = process._kernel(places)
+        inputs = _inputs(labels.matched(dict(self._columns), "X_new", X_new, "d"), "X_new")
+        if inputs.shape[1:] != known.shape[1:]:
+            raise ValueError(f"X_new has shape {inputs.shape}, but X has shape {known.shape}")
+        K = process._kernel(inputs)
         K[np.diag_indices(len(K))] += process.noise * bool(noisy)
-        V = solve_triangular(upper, process._kernel(places, known).T, trans="T", check_finite=False)
+        V = solve_triangular(upper, process._kernel(inputs, known).T, trans="T", check_finite=False)
         stretch = length(v, 1.0)
         return MESN(
             (process.alpha - v @ V) / stretch,
-            process._mean(places) + z @ V,
+            process._mean(inputs) + z @ V,
             _factored(K - V.T @ V, K.diagonal()),
             float((process.tau + v @ z) / stretch),
             singular="moments",

@@ -23,7 +23,7 @@ class Row:
     build: Callable | None = None
     """Takes the parameters by position, if the class itself does not."""
     fixed: dict = field(default_factory=dict)
-    """Members that a batch cannot vary."""
+    """Parameters that a batch cannot vary."""
 
     @property
     def cls(self):
@@ -43,9 +43,9 @@ class Row:
     def density(self):
         return "logpmf" if self.has("logpmf") else "logpdf"
 
-    def has(self, member):
+    def has(self, name):
         """A vector's joint `cdf` does not count, as it has tests of its own."""
-        return hasattr(self.cls, "sf" if member in ("cdf", "logcdf") else member)
+        return hasattr(self.cls, "sf" if name in ("cdf", "logcdf") else name)
 
 
 LOC, SCALE = (0.5, -1.0, np.inf), (2.0, 0.7, 0.0)

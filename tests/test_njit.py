@@ -82,11 +82,11 @@ def test_rvs_matches_python():
         assert_array_equal(each, GLOBAL.rvs(size, rng))
 
 
-def test_members_of_a_batch():
+def test_elements_of_a_batch():
     @numba.njit
     def pick(batch, i, j):
-        member = batch[i][j]
-        return member.valid, member.logpdf(V3), batch[i, j].df, member.scale, batch.batch_shape
+        element = batch[i][j]
+        return element.valid, element.logpdf(V3), batch[i, j].df, element.scale, batch.batch_shape
 
     batch = MultivariateT([[3.0], [5.0]], U3, [S3, T3, 2 * S3])
     valid, logpdf, df, scale, shape = pick(batch, -1, 1)
@@ -243,9 +243,9 @@ def test_weights():
 def test_len_and_check_on_a_batch():
     @numba.njit
     def last(batch, extra):
-        member = batch[len(batch) - 1 + extra]
-        member.check()
-        return member.loc
+        element = batch[len(batch) - 1 + extra]
+        element.check()
+        return element.loc
 
     assert last(BATCH, 0) == 1
     with pytest.raises(ValueError, match="index is out of range"):

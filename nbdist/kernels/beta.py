@@ -3,13 +3,22 @@
 Its weight is ``x**(a - 1) (1 - x)**(b - 1)``; if both shapes are above 2, over that at the mode.
 """
 
-from nbdist._jit import Mask, Real, any_lane, kernel, like, select
+from nbdist._jit import Mask, Real, any_lane, kernel, like, select, sqrt
 from nbdist.kernels import random
 from nbdist.kernels.gamma import PEAKED, unit_entropy
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared.tails import cdfs
 from nbdist.kernels.special import gamma, incomplete, inversion, saddle
-from nbdist.kernels.special.elementary import INF, LOG_2, log, log1p, times_exp, weighted
+from nbdist.kernels.special.elementary import (
+    INF,
+    LOG_2,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    times_exp,
+    weighted,
+)
 from nbdist.kernels.special.incomplete import Tail
 
 
@@ -19,7 +28,7 @@ def _is_peaked(a: Real, b: Real) -> Mask:
 
 
 @kernel(simd=True)
-def _shrunk(a: Real, b: Real) -> tuple[Real, Real, Real]:
+def _halved_if_huge(a: Real, b: Real) -> tuple[Real, Real, Real]:
     """Return shapes whose sum is finite, and the factor that restores them and their deviance."""
     over = a + b == INF
     return select(over, 0.5 * a, a), select(over, 0.5 * b, b), select(over, 2.0, like(a + b, 1.0))
@@ -31,8 +40,8 @@ def log_weight(x: Real, a: Real, b: Real) -> Real:
     if any_lane(~peaked):
         value = weighted(m, log(x)) + weighted(n, log1p(-x))
     if any_lane(peaked):
-        c, (m, n, factor) = saddle.chance(x), _shrunk(m, n)
-        first, second = saddle.shares(m, n, c, saddle.share_gap(m, n, c))
+        c, (m, n, factor) = saddle.chance(x), _halved_if_huge(m, n)
+        first, second = saddle.binomial_places(m, n, c, saddle.share_gap(m, n, c))
         value = select(peaked, -factor * (first.deviance + second.deviance), value)
     return value
 
@@ -43,15 +52,15 @@ def log_normalizer(a: Real, b: Real) -> Real:
     if any_lane(~peaked):
         value = gamma.log_beta(a, b)
     if any_lane(peaked):
-        spread, (a, b, factor) = saddle.log_joint_spread(a - 1.0, b - 1.0), _shrunk(a, b)
+        spread, (a, b, factor) = saddle.log_joint_spread(a - 1.0, b - 1.0), _halved_if_huge(a, b)
         value = select(peaked, spread - log(a + b - 1.0) - (factor - 1.0) * LOG_2, value)
     return value
 
 
 @kernel(simd=True)
 def draw(stream: Stream, a: Real, b: Real) -> Real:
-    lift = random.lift(a + b)
-    a, b = lift * a, lift * b
+    factor = random.lift(a + b)
+    a, b = factor * a, factor * b
     odds = times_exp(
         a, b, random.log_unit_gamma(a, stream, 0) - random.log_unit_gamma(b, stream, 1)
     )
@@ -61,7 +70,7 @@ def draw(stream: Stream, a: Real, b: Real) -> Real:
 
 @kernel(simd=True)
 def _tail(x: Real, a: Real, b: Real) -> Tail:
-    c, (a, b, factor) = saddle.chance(x), _shrunk(a, b)
+    c, (a, b, factor) = saddle.chance(x), _halved_if_huge(a, b)
     tail = incomplete.beta_tail(a, b, c, saddle.share_gap(a, b, c))
     return Tail(tail.factor, factor * tail.depth, tail.upper, tail.density)
 
@@ -71,45 +80,95 @@ cdf, sf, logcdf, logsf = cdfs(_tail)
 
 @kernel(simd=True)
 def ppf(p: Real, a: Real, b: Real) -> Real:
-    a, b, _ = _shrunk(a, b)
+    a, b, _ = _halved_if_huge(a, b)
     return inversion.beta_quantile(p, False, a, b)
 
 
 @kernel(simd=True)
 def isf(p: Real, a: Real, b: Real) -> Real:
-    a, b, _ = _shrunk(a, b)
+    a, b, _ = _halved_if_huge(a, b)
     return inversion.beta_quantile(p, True, a, b)
 
 
 @kernel(simd=True)
 def grad_logpdf(x: Real, a: Real, b: Real) -> Real:
-    c, (m, n, factor) = saddle.chance(x), _shrunk(a - 1.0, b - 1.0)
+    c, (m, n, factor) = saddle.chance(x), _halved_if_huge(a - 1.0, b - 1.0)
     plain = select(m == 0.0, m, m / c.p) - select(n == 0.0, n, n / c.q)
     return select(_is_peaked(a, b), -factor * saddle.share_gap(m, n, c) / (c.p * c.q), plain)
 
 
 @kernel(simd=True)
-def pull_a(a: Real, b: Real) -> Real:
+def digamma_term_a(a: Real, b: Real) -> Real:
+    """Return ``psi(a + b) - psi(a) - log((a + b) / a)``."""
     return gamma.digamma_error_fall(a, b)
 
 
 @kernel(simd=True)
-def pull_b(a: Real, b: Real) -> Real:
-    return pull_a(b, a)
+def digamma_term_b(a: Real, b: Real) -> Real:
+    return digamma_term_a(b, a)
 
 
 @kernel(simd=True)
 def score(
-    x: Real, a: Real, b: Real, log_weight: Real, log_normalizer: Real, pull_a: Real, pull_b: Real
+    x: Real,
+    a: Real,
+    b: Real,
+    log_weight: Real,
+    log_normalizer: Real,
+    digamma_term_a: Real,
+    digamma_term_b: Real,
 ) -> tuple[Real, Real, Real]:
-    c, (a, b, _) = saddle.chance(x), _shrunk(a, b)
-    first, second = saddle.shares(a, b, c, saddle.share_gap(a, b, c))
-    return log_weight - log_normalizer, first.log_ratio + pull_a, second.log_ratio + pull_b
+    c, (a, b, _) = saddle.chance(x), _halved_if_huge(a, b)
+    first, second = saddle.binomial_places(a, b, c, saddle.share_gap(a, b, c))
+    return (
+        log_weight - log_normalizer,
+        first.log_ratio + digamma_term_a,
+        second.log_ratio + digamma_term_b,
+    )
+
+
+@kernel(simd=True)
+def _in_safe_units(a: Real, b: Real) -> tuple[Real, Real, Real]:
+    """Return a, b and 1, times a power of 4 that keeps their sum and their roots in range."""
+    one = select(a + b == INF, 0.25, select(a + b < 1e-290, 2.0**100, like(a + b, 1.0)))
+    return one * a, one * b, one
+
+
+@kernel(simd=True)
+def mean(a: Real, b: Real) -> Real:
+    a, b, _ = _in_safe_units(a, b)
+    return a / (a + b)
+
+
+@kernel(simd=True)
+def var(a: Real, b: Real) -> Real:
+    a, b, one = _in_safe_units(a, b)
+    return (a / (a + b)) * (b / (a + b)) * one / (a + b + one)
+
+
+@kernel(simd=True)
+def std(a: Real, b: Real) -> Real:
+    a, b, one = _in_safe_units(a, b)
+    return sqrt(a) * sqrt(b) / (a + b) * sqrt(one) / sqrt(a + b + one)
+
+
+@kernel(simd=True)
+def skewness(a: Real, b: Real) -> Real:
+    a, b, one = _in_safe_units(a, b)
+    factor = sqrt(one) * sqrt(a + b + one) / (a + b + 2.0 * one)
+    return 2.0 * ((b - a) / sqrt(maximum(a, b)) * factor) / sqrt(minimum(a, b))
+
+
+@kernel(simd=True)
+def excess_kurtosis(a: Real, b: Real, skewness: Real) -> Real:
+    a, b, one = _in_safe_units(a, b)
+    inverse = one / (a + b + 3.0 * one)
+    return 1.5 * (1.0 - inverse) * (skewness * skewness) - 6.0 * inverse
 
 
 @kernel(simd=True)
 def entropy(a: Real, b: Real) -> Real:
-    a, b, factor = _shrunk(a, b)
+    a, b, factor = _halved_if_huge(a, b)
     parts = unit_entropy(a) + unit_entropy(b)
     value = parts - unit_entropy(a + b) - gamma.digamma(a + b) - 0.5 * log(factor)
     return select(parts == -INF, parts, value)

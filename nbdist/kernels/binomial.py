@@ -2,21 +2,30 @@
 
 from typing import Any, TypeAlias
 
-from nbdist._jit import Real, any_lane, fma, kernel, like, select, sqrt, zero
+from nbdist._jit import Real, any_lane, copysign, fma, kernel, like, select, sqrt, zero
 from nbdist._jit.text import Source
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import counts
 from nbdist.kernels.shared.counts import FEW
 from nbdist.kernels.shared.tails import cdfs, mirrored
 from nbdist.kernels.special import incomplete, inversion, saddle
-from nbdist.kernels.special.elementary import INF, exp, floor, minimum, two_sum, weighted
+from nbdist.kernels.special.elementary import (
+    INF,
+    NAN,
+    exp,
+    expm1,
+    floor,
+    minimum,
+    two_sum,
+    weighted,
+)
 from nbdist.kernels.special.incomplete import Tail
 from nbdist.kernels.special.saddle import Chance
 
 Law: TypeAlias = tuple[Real, Chance, Real]
-"""The number of trials, the chance of each, and what its rounding takes from the mean."""
+"""The number of trials, the probability of success, and the mean's error from rounding that."""
 
-_MANY = 1e4  # trials, from which that matters
+_MANY = 1e4  # trials, from which that error matters
 
 
 @kernel(simd=True)
@@ -38,9 +47,9 @@ def _rounding(logit: Real, c: Chance) -> Real:
 
 @kernel(simd=True)
 def _by_logit(n: Real, logit: Real) -> Law:
-    c, lost, coarse = saddle.chance_of_logit(logit), zero(n), (n > _MANY) & (abs(logit) < 2.0)
-    if any_lane(coarse):
-        lost = select(coarse, n * _rounding(logit, c), lost)
+    c, lost, matters = saddle.chance_of_logit(logit), zero(n), (n > _MANY) & (abs(logit) < 2.0)
+    if any_lane(matters):
+        lost = select(matters, n * _rounding(logit, c), lost)
     return n, c, lost
 
 
@@ -52,7 +61,7 @@ def _gap(a: Real, b: Real, law: Law) -> Real:
 @kernel(simd=True, inline=False)
 def _between(k: Real, law: Law) -> Real:
     n, c, _ = law
-    first, second = saddle.shares(k, n - k, c, _gap(k, n - k, law))
+    first, second = saddle.binomial_places(k, n - k, c, _gap(k, n - k, law))
     return -(first.deviance + second.deviance + saddle.log_joint_spread(k, n - k))
 
 
@@ -72,14 +81,14 @@ def _logpmf(k: Real, law: Law) -> Real:
 def _rarer(law: Law) -> Law:
     """Return the law of the less likely outcome's count."""
     n, c, lost = law
-    turn = c.p > c.q
+    swap = c.p > c.q
     rarer = Chance(
-        select(turn, c.q, c.p),
-        select(turn, c.p, c.q),
-        select(turn, c.log_q, c.log_p),
-        select(turn, c.log_p, c.log_q),
+        select(swap, c.q, c.p),
+        select(swap, c.p, c.q),
+        select(swap, c.log_q, c.log_p),
+        select(swap, c.log_p, c.log_q),
     )
-    return n, rarer, select(turn, -lost, lost)
+    return n, rarer, select(swap, -lost, lost)
 
 
 @kernel(simd=True)
@@ -144,25 +153,94 @@ def _log_normalizer() -> Real:
     return 0.0
 
 
-def _kernels(parameter: str, law_of: Any, score: Any, **more: Any) -> type:
+# The moments ask for p, q and q - p by name. Each form gives them without cancellation.
+
+
+@kernel(simd=True)
+def _q(p: Real) -> Real:
+    return 1.0 - p
+
+
+@kernel(simd=True)
+def _q_minus_p(p: Real) -> Real:
+    return fma(-2.0, p, 1.0)
+
+
+@kernel(simd=True)
+def _p_of_logits(logits: Real) -> Real:
+    odds = exp(-abs(logits))
+    return select(logits > 0.0, 1.0, odds) / (1.0 + odds)
+
+
+@kernel(simd=True)
+def _q_of_logits(logits: Real) -> Real:
+    return _p_of_logits(-logits)
+
+
+@kernel(simd=True)
+def _q_minus_p_of_logits(logits: Real) -> Real:
+    """Return ``-tanh(logits / 2)``."""
+    change = expm1(-abs(logits))
+    return copysign(change / (2.0 + change), -logits)
+
+
+@kernel(simd=True)
+def _mean(n: Real, p: Real) -> Real:
+    return n * p
+
+
+@kernel(simd=True)
+def _var(mean: Real, q: Real) -> Real:
+    return mean * q
+
+
+@kernel(simd=True)
+def _skewness(q_minus_p: Real, var: Real) -> Real:
+    return select(var > 0.0, q_minus_p / sqrt(var), NAN)
+
+
+@kernel(simd=True)
+def _excess_kurtosis(p: Real, q: Real, var: Real) -> Real:
+    return select(var > 0.0, fma(-6.0 * p, q, 1.0) / var, NAN)
+
+
+def _kernels(parameter: str, law_of: Any, score: Any, **own: Any) -> type:
     """Return the family's kernels, for a `parameter` from which `law_of` gives the `Law`."""
 
-    def given(name: str, function: Any, *lead: str, more: tuple[str, ...] = ()) -> Any:
+    def of_parameters(name: str, function: Any, lead: list[str], *constants: str) -> Any:
+        """Return the kernel ``name(*lead, n, parameter)``, which calls `function` on the law."""
         source = Source()
         law = source.call(law_of, "n", parameter)
-        source.lines.append(f"return {source.call(function, *lead, law, *more)}")
+        source.lines.append(f"return {source.call(function, *lead, law, *constants)}")
         return source.kernel(name, [*lead, "n", parameter], function.simd)
 
-    found = dict(
-        zip(("cdf", "sf", "logcdf", "logsf"), cdfs(given("tail", _tail, "x")), strict=True)
-    )
-    for name, function in {"log_weight": _logpmf, "draw": _draw, "score": score}.items():
-        found[name] = given(name, function, "x")
-    for name, upper in ("ppf", "False"), ("isf", "True"):
-        found[name] = given(name, _quantile, "x", more=(upper,))
-    found |= {"entropy": given("entropy", _entropy), "log_normalizer": _log_normalizer}
-    return type("kernels", (), found | more)
+    cdf, sf, logcdf, logsf = cdfs(of_parameters("tail", _tail, ["x"]))
+    shared = {
+        "log_weight": of_parameters("log_weight", _logpmf, ["x"]),
+        "log_normalizer": _log_normalizer,
+        "draw": of_parameters("draw", _draw, ["x"]),
+        "score": of_parameters("score", score, ["x"]),
+        "cdf": cdf,
+        "sf": sf,
+        "logcdf": logcdf,
+        "logsf": logsf,
+        "ppf": of_parameters("ppf", _quantile, ["x"], "False"),
+        "isf": of_parameters("isf", _quantile, ["x"], "True"),
+        "mean": _mean,
+        "var": _var,
+        "skewness": _skewness,
+        "excess_kurtosis": _excess_kurtosis,
+        "entropy": of_parameters("entropy", _entropy, []),
+    }
+    return type("kernels", (), shared | own)
 
 
-BY_P = _kernels("p", _by_p, _score_in_p, boundary_score=boundary_score)
-BY_LOGITS = _kernels("logits", _by_logit, _score_in_logit)
+BY_P = _kernels("p", _by_p, _score_in_p, q=_q, q_minus_p=_q_minus_p, boundary_score=boundary_score)
+BY_LOGITS = _kernels(
+    "logits",
+    _by_logit,
+    _score_in_logit,
+    p=_p_of_logits,
+    q=_q_of_logits,
+    q_minus_p=_q_minus_p_of_logits,
+)

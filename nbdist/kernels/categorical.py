@@ -3,10 +3,19 @@
 Its tables are filled in SIMD lanes, and a point then costs a look-up or a bisection.
 """
 
-from nbdist._jit import Array, Mask, Real, fma, kernel, like, select, zero
+from nbdist._jit import Array, Mask, Real, fma, kernel, like, select, sqrt, strong, zero
 from nbdist.kernels import random
 from nbdist.kernels.random import Stream
-from nbdist.kernels.special.elementary import INF, exp, expm1, is_normal, log, log1p, maximum
+from nbdist.kernels.special.elementary import (
+    INF,
+    exp,
+    expm1,
+    is_normal,
+    log,
+    log1p,
+    maximum,
+    two_sum,
+)
 from nbdist.kernels.special.inversion import is_tie, may_tie
 
 
@@ -156,6 +165,51 @@ def score(
     for j in range(len(probabilities)):
         d_logits[j] += rest if j == own else -probabilities[j]
     return value
+
+
+@kernel(simd=True)
+def _moment_about(probabilities: Array, origin: Real, shift: Real, order: int) -> Real:
+    """Return the mean of ``(k - origin - shift)**order``, by a compensated sum."""
+    total = error = zero(probabilities, origin)
+    for k in range(len(probabilities)):
+        term, offset = probabilities[k] + zero(total), (like(total, k) - origin) - shift
+        for _ in range(order):
+            term *= offset
+        total, rounding = two_sum(total, term)
+        error += rounding
+    return total + error
+
+
+@kernel(simd=True)
+def _central_moment(probabilities: Array, order: int) -> Real:
+    """Return a central moment. Counting from the mode keeps the digits of rare categories."""
+    mode = largest = zero(probabilities, strong(0.0))
+    for k in range(len(probabilities)):
+        mode = select(probabilities[k] > largest, like(mode, k), mode)
+        largest = maximum(largest, probabilities[k])
+    mean_less_mode = _moment_about(probabilities, mode, zero(mode), 1)
+    return _moment_about(probabilities, mode, mean_less_mode, order)
+
+
+@kernel(simd=True)
+def mean(probabilities: Array) -> Real:
+    origin = zero(probabilities, strong(0.0))
+    return _moment_about(probabilities, origin, origin, 1)
+
+
+@kernel(simd=True)
+def var(probabilities: Array) -> Real:
+    return _central_moment(probabilities, 2)
+
+
+@kernel(simd=True)
+def skewness(probabilities: Array, var: Real) -> Real:
+    return _central_moment(probabilities, 3) / var / sqrt(var)
+
+
+@kernel(simd=True)
+def excess_kurtosis(probabilities: Array, var: Real) -> Real:
+    return _central_moment(probabilities, 4) / var / var - 3.0
 
 
 @kernel(simd=True)

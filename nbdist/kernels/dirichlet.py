@@ -39,16 +39,16 @@ def total(alpha: Array) -> Real:
 @kernel(simd=True, inline=False)
 def log_weight(x: Array, alpha: Array, total: Real) -> Real:
     plain, peaked = zero(x, alpha, total), total > _PEAKED
-    value, size, excess, lost, scale = plain, plain, plain - 1.0, plain, 1.0 / total
+    value, size, excess, errors, scale = plain, plain, plain - 1.0, plain, 1.0 / total
     for j in range(len(x) if any_lane(~peaked) else 0):
         plain, size = plain + weighted(alpha[j] - 1.0, log(x[j])), size + x[j]
     for j in range(len(x) if any_lane(peaked) else 0):
         shape = alpha[j] + zero(value)
         value += gamma.weight_at(saddle.of_quotient(gamma.pivot(shape), x[j], scale), shape)
         excess, error = two_sum(excess, x[j])
-        lost += error
+        errors += error
     # Dividing x by its sum takes (total - d) log(sum) from the log-weight.
-    d, excess = like(value, len(x)), select(peaked, excess + lost, size - 1.0)
+    d, excess = like(value, len(x)), select(peaked, excess + errors, size - 1.0)
     value = select(peaked, fma(excess, d, value), fma(excess, d - total, plain))
     value = fma(d - total, rounded.log1pmx(excess), value)
     return select(isnan(value), -INF, value)  # a factor of 0 outweighs an infinite one
@@ -71,11 +71,11 @@ def log_normalizer(alpha: Array, total: Real) -> Real:
 
 @kernel(simd=True)
 def draw(stream: Stream, alpha: Array, total: Real, out: Array) -> None:
-    top, lift = zero(out) - INF, random.lift(total)
+    top, factor = zero(out) - INF, random.lift(total)
     size = select(total < INF, zero(out), NAN)
     for j in range(len(out)):
-        share = log(maximum(alpha[j] / total, by_precision(total, TINY)))
-        out[j] = random.log_unit_gamma(lift * alpha[j] + zero(out), stream, j) + share
+        log_mean = log(maximum(alpha[j] / total, by_precision(total, TINY)))
+        out[j] = random.log_unit_gamma(factor * alpha[j] + zero(out), stream, j) + log_mean
         top = maximum(top, out[j])
     for j in range(len(out)):
         out[j] = exp(out[j] - top)
@@ -119,9 +119,34 @@ def score(
 
 
 @kernel(simd=True)
+def mean(alpha: Array, total: Real, out: Array) -> None:
+    for j in range(len(alpha)):
+        out[j] = alpha[j] / total
+
+
+@kernel(simd=True)
+def _variance(own: Real, others: Real, total: Real) -> Real:
+    return own / total * (others / total) / (total + 1.0)
+
+
+@kernel(simd=True)
+def var(alpha: Array, others: Array, total: Real, out: Array) -> None:
+    for j in range(len(alpha)):
+        out[j] = _variance(alpha[j], others[j], total)
+
+
+@kernel
+def cov(alpha: Array, others: Array, total: Real, out: Array) -> None:
+    for i in range(len(alpha)):
+        for j in range(len(alpha)):
+            out[i, j] = -(alpha[i] / total) * (alpha[j] / total) / (total + 1.0)
+        out[i, i] = _variance(alpha[i], others[i], total)
+
+
+@kernel(simd=True)
 def entropy(alpha: Array, total: Real) -> Real:
     found = fma(like(total, 1 - len(alpha)), digamma(total), -gamma.unit_entropy(total))
     for j in range(len(alpha)):
-        found += gamma.unit_entropy(alpha[j])
+        found += gamma.unit_entropy(alpha[j] + zero(total))
     # The reciprocals of subnormal shapes overflow.
     return select(isnan(found) & (total < 1.0), -INF if len(alpha) > 1 else 0.0, found)

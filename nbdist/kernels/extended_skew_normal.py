@@ -4,6 +4,7 @@ from nbdist._jit import Real, any_lane, copysign, fma, isfinite, kernel, select
 from nbdist.kernels import random
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import one_sided, skew
+from nbdist.kernels.shared.moments import variance_from_std
 from nbdist.kernels.shared.skew import UNRESTRICTED, Shape
 from nbdist.kernels.special.elementary import (
     INF,
@@ -32,7 +33,7 @@ def spread(alpha: Real) -> Real:
 def _shifted(z: Real, shape: Shape) -> Real:
     """Return ``z + delta tau``."""
     delta, spread, tau = shape
-    # Near 1, the rounding of delta would move the wall; 1 - |delta| is known better.
+    # Near 1, the rounding of delta would move the edge; 1 - |delta| is known better.
     signed = select(delta > 0.0, tau, -tau)
     shortfall = spread * spread / (1.0 + abs(delta))
     return select(abs(delta) > 0.75, fma(-signed, shortfall, z + signed), fma(delta, tau, z))
@@ -48,7 +49,7 @@ def _place(x: Real, loc: Real, scale: Real, shape: Shape) -> tuple[Real, Real]:
 @kernel(simd=True)
 def _quantile(p: Real, shape: Shape, above: bool) -> Real:
     z, y = skew.quantile(p, shape, above)
-    # The smaller of the two has gathered less rounding, and by the wall each ulp counts.
+    # The smaller of the two has gathered less rounding, and near the edge each ulp counts.
     return select(abs(y) < 0.5 * abs(z), -_shifted(-y, shape), z)
 
 
@@ -71,8 +72,8 @@ def logpdf(x: Real, alpha: Real, loc: Real, scale: Real, tau: Real) -> Real:
 
 
 @kernel(simd=True, inline=False)
-def _clear_wall(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    """Return the first point from `x` on, away from the wall, whose log-density is finite.
+def _move_off_edge(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    """Return the first point from `x` on, away from the edge, whose log-density is finite.
 
     If there is none within the rounding of a draw, `x` stays.
     """
@@ -91,9 +92,9 @@ def draw(stream: Stream, loc: Real, scale: Real, delta: Real, spread: Real, tau:
     bound = minimum(tau, UNRESTRICTED)
     shift = one_sided.draw(stream, 0, bound) - bound
     x = bounded(fma(scale, fma(delta, shift, spread * random.normal(stream, 1)), loc))
-    sheer = skew.is_sheer(spread, bound)
-    if any_lane(sheer):
-        x = select(sheer, _clear_wall(x, loc, scale, delta, spread, tau), x)
+    sharp = skew.is_sheer(spread, bound)
+    if any_lane(sharp):
+        x = select(sharp, _move_off_edge(x, loc, scale, delta, spread, tau), x)
     return x
 
 
@@ -153,3 +154,22 @@ def score(
     d_tau = fma(stretch, hazard, skew.latent_change(y, shape)[0])
     value = skew.log_weight(z, y, shape) - log_normalizer
     return value, hazard * y, -slope / scale, -fma(z, slope, 1.0) / scale, d_tau
+
+
+@kernel(simd=True)
+def mean(loc: Real, scale: Real, delta: Real, tau: Real) -> Real:
+    return loc + scale * delta * inverse_mills(tau)
+
+
+@kernel(simd=True)
+def std(scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    return scale * skew.std(delta, spread, tau)
+
+
+var = variance_from_std
+skewness, excess_kurtosis = skew.skewness, skew.excess_kurtosis
+
+
+@kernel(simd=True)
+def entropy(scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    return log(scale) + skew.entropy(delta, spread, tau)

@@ -4,7 +4,7 @@ With ``y = x / scale`` its weight is ``(y / shape)**(shape - 1) exp(-y)``. Above
 scaled to be 1 at the mode, so that nothing cancels however large the shape.
 """
 
-from nbdist._jit import Real, fma, kernel, select, zero
+from nbdist._jit import Real, fma, kernel, select, sqrt, zero
 from nbdist.kernels import random
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared.tails import cdfs
@@ -93,18 +93,43 @@ def grad_logpdf(x: Real, shape: Real, scale: Real, slope: Real) -> Real:
 
 
 @kernel(simd=True)
-def pull(shape: Real) -> Real:
+def digamma_term(shape: Real) -> Real:
     """Return ``log(pivot) - psi(shape)``."""
     return gamma.digamma_error(pivot(shape)) - select(shape > PEAKED, 1.0 / pivot(shape), 0.0)
 
 
 @kernel(simd=True)
 def score(
-    x: Real, shape: Real, scale: Real, slope: Real, log_normalizer: Real, pull: Real
+    x: Real, shape: Real, scale: Real, slope: Real, log_normalizer: Real, digamma_term: Real
 ) -> tuple[Real, Real, Real]:
     at = saddle.by_slope(pivot(shape), x, scale, slope)
     excess = select(shape > PEAKED, at.gap - 1.0, at.gap)
-    return weight_at(at, shape) - log_normalizer, at.log_ratio + pull, excess / scale
+    return weight_at(at, shape) - log_normalizer, at.log_ratio + digamma_term, excess / scale
+
+
+@kernel(simd=True)
+def mean(shape: Real, scale: Real) -> Real:
+    return shape * scale
+
+
+@kernel(simd=True)
+def var(mean: Real, scale: Real) -> Real:
+    return mean * scale
+
+
+@kernel(simd=True)
+def std(shape: Real, scale: Real) -> Real:
+    return sqrt(shape) * scale
+
+
+@kernel(simd=True)
+def skewness(shape: Real) -> Real:
+    return 2.0 / sqrt(shape)
+
+
+@kernel(simd=True)
+def excess_kurtosis(shape: Real) -> Real:
+    return 6.0 / shape
 
 
 @kernel(simd=True)

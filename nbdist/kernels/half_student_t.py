@@ -1,11 +1,12 @@
 """The absolute value of a Student's t that is centred on 0. It has the t's weight."""
 
-from nbdist._jit import Real, any_lane, by_precision, kernel, select, zero
+from nbdist._jit import Real, any_lane, by_precision, kernel, select, sqrt, zero
 from nbdist.kernels import student_t
 from nbdist.kernels.random import Stream
+from nbdist.kernels.shared.moments import heavy_tailed, variance_from_std
 from nbdist.kernels.shared.tails import cdfs
 from nbdist.kernels.special import incomplete, saddle, t_tail
-from nbdist.kernels.special.elementary import LOG_2, NAN, exp, log, minimum
+from nbdist.kernels.special.elementary import INF, LOG_2, NAN, exp, log, minimum
 from nbdist.kernels.special.incomplete import Tail
 from nbdist.kernels.special.t_tail import tail_constant as tail_constant
 from nbdist.kernels.student_t import normalizer_slope as normalizer_slope
@@ -16,11 +17,6 @@ _NORMAL_DF = (1e12, 1e24)  # near the centre, no larger df makes a difference
 @kernel(simd=True)
 def log_weight(x: Real, df: Real, scale: Real) -> Real:
     return student_t.log_weight(x, df, zero(x), scale)
-
-
-@kernel(simd=True)
-def peak(df: Real, tail_constant: Real) -> Real:
-    return 2.0 * t_tail.peak(df, tail_constant)
 
 
 @kernel(simd=True)
@@ -81,6 +77,42 @@ def score(
         x, df, zero(x), scale, log_normalizer, normalizer_slope
     )
     return value, d_df, d_scale
+
+
+@kernel(simd=True)
+def _raw_moments(df: Real) -> tuple[Real, Real, Real, Real]:
+    """Return the first four moments about 0 for a scale of 1, where they exist."""
+    first, second = student_t.mean_absolute(df), 1.0 + 2.0 / (df - 2.0)
+    third = 2.0 * first * (1.0 + 3.0 / (df - 3.0))
+    return first, second, third, 3.0 * second * (1.0 + 4.0 / (df - 4.0))
+
+
+@kernel(simd=True)
+def mean(df: Real, scale: Real) -> Real:
+    return scale * student_t.mean_absolute(df)
+
+
+@kernel(simd=True)
+def std(df: Real, scale: Real) -> Real:
+    m1, m2, _, _ = _raw_moments(df)
+    return select(df > 2.0, scale * sqrt(m2 - m1 * m1), INF)
+
+
+var = variance_from_std
+
+
+@kernel(simd=True)
+def skewness(df: Real) -> Real:
+    m1, m2, m3, _ = _raw_moments(df)
+    variance, third = m2 - m1 * m1, m3 - m1 * (3.0 * m2 - 2.0 * m1 * m1)
+    return heavy_tailed(3.0, df, third / (variance * sqrt(variance)))
+
+
+@kernel(simd=True)
+def excess_kurtosis(df: Real) -> Real:
+    m1, m2, m3, m4 = _raw_moments(df)
+    variance, fourth = m2 - m1 * m1, m4 - m1 * (4.0 * m3 - m1 * (6.0 * m2 - 3.0 * m1 * m1))
+    return heavy_tailed(4.0, df, fourth / (variance * variance) - 3.0)
 
 
 @kernel

@@ -3,13 +3,14 @@
 Its weight is ``(y / shape)**(shape + 1) exp(shape - y)``, for ``y = scale / x``.
 """
 
-from nbdist._jit import Real, fma, kernel, select, zero
+from nbdist._jit import Real, fma, kernel, select, sqrt, zero
 from nbdist.kernels import random
 from nbdist.kernels.gamma import unit_entropy
 from nbdist.kernels.random import Stream
+from nbdist.kernels.shared.moments import heavy_tailed, variance_from_std
 from nbdist.kernels.shared.tails import cdfs, mirrored
 from nbdist.kernels.special import gamma, incomplete, inversion, saddle
-from nbdist.kernels.special.elementary import INF, log, times_exp
+from nbdist.kernels.special.elementary import INF, log, maximum, times_exp
 from nbdist.kernels.special.incomplete import Tail
 
 
@@ -64,16 +65,44 @@ def grad_logpdf(x: Real, shape: Real, scale: Real) -> Real:
 
 
 @kernel(simd=True)
-def pull(shape: Real) -> Real:
+def digamma_term(shape: Real) -> Real:
+    """Return ``log(shape) - psi(shape)``."""
     return gamma.digamma_error(shape)
 
 
 @kernel(simd=True)
 def score(
-    x: Real, shape: Real, scale: Real, log_normalizer: Real, pull: Real
+    x: Real, shape: Real, scale: Real, log_normalizer: Real, digamma_term: Real
 ) -> tuple[Real, Real, Real]:
     at = saddle.of_quotient(shape, scale, x)
-    return (at.log_ratio - at.deviance) - log_normalizer, at.log_ratio + pull, -at.gap / scale
+    return (
+        (at.log_ratio - at.deviance) - log_normalizer,
+        at.log_ratio + digamma_term,
+        -at.gap / scale,
+    )
+
+
+@kernel(simd=True)
+def mean(shape: Real, scale: Real) -> Real:
+    return scale / maximum(shape - 1.0, 0.0)
+
+
+@kernel(simd=True)
+def std(shape: Real, mean: Real) -> Real:
+    return mean / sqrt(maximum(shape - 2.0, 0.0))
+
+
+var = variance_from_std
+
+
+@kernel(simd=True)
+def skewness(shape: Real) -> Real:
+    return heavy_tailed(3.0, shape, 4.0 * sqrt(shape - 2.0) / (shape - 3.0))
+
+
+@kernel(simd=True)
+def excess_kurtosis(shape: Real) -> Real:
+    return heavy_tailed(4.0, shape, (30.0 + 24.0 / (shape - 3.0)) / (shape - 4.0))
 
 
 @kernel(simd=True)

@@ -73,7 +73,8 @@ def grad_logpdf(x: Array, eta: Real, out: Array) -> None:
 
 
 @kernel(simd=True)
-def pull(d: int, eta: Real) -> Real:
+def digamma_term(d: int, eta: Real) -> Real:
+    """Return the derivative of ``-log_normalizer`` in `eta`."""
     total = zero(eta)
     for k in range(1, d):
         total += digamma_rise(*_shapes(k, d, eta))
@@ -81,11 +82,11 @@ def pull(d: int, eta: Real) -> Real:
 
 
 @kernel(simd=True)
-def score(x: Array, eta: Real, log_normalizer: Real, pull: Real) -> tuple[Real, Real]:
+def score(x: Array, eta: Real, log_normalizer: Real, digamma_term: Real) -> tuple[Real, Real]:
     total = zero(x, eta)
     for k in range(1, len(x)):
         total += log(x[k, k]) - _log_length(x, k)
-    return log_weight(x, eta) - log_normalizer, fma(2.0, total, pull)
+    return log_weight(x, eta) - log_normalizer, fma(2.0, total, digamma_term)
 
 
 @kernel(simd=True)
@@ -99,7 +100,7 @@ def entropy(d: int, eta: Real, log_normalizer: Real) -> Real:
 
 @kernel
 def _diagonal(k: int, d: int, eta: Real) -> tuple[Real, Real]:
-    """Return a diagonal entry's mean square, and the logarithm of its squared mean's share."""
+    """Return a diagonal entry's mean square, and the log of its squared mean over that."""
     c, half = _shapes(k, d, eta)
     change = log_gamma_ratio(c, like(c, 0.5)) - log_gamma_ratio(c + half, like(c, 0.5))
     return c / (c + half), 2.0 * select(c > _ASYMPTOTIC, -half / (8.0 * c) / (c + half), change)
@@ -108,15 +109,15 @@ def _diagonal(k: int, d: int, eta: Real) -> tuple[Real, Real]:
 @kernel
 def mean(d: int, eta: Real, out: Array) -> None:
     for k in range(d):
-        square, share = _diagonal(k, d, eta)
+        square, log_ratio = _diagonal(k, d, eta)
         for j in range(d):
-            out[k, j] = sqrt(square) * exp(0.5 * share) if j == k else zero(out)
+            out[k, j] = sqrt(square) * exp(0.5 * log_ratio) if j == k else zero(out)
 
 
 @kernel
 def var(d: int, eta: Real, out: Array) -> None:
     for k in range(d):
-        square, share = _diagonal(k, d, eta)
+        square, log_ratio = _diagonal(k, d, eta)
         for j in range(k):
             out[k, j], out[j, k] = 0.5 / fma(0.5, like(eta, d - 1), eta), 0.0
-        out[k, k] = abs(square * expm1(share))
+        out[k, k] = abs(square * expm1(log_ratio))

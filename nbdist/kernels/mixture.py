@@ -1,7 +1,7 @@
 """A finite mixture. Its weight is the sum of the components' densities, each times its proportion.
 
-A point meets the components in turn, and the sum is held as ``exp(top) (1 + rest)``. A component
-of proportion 0 is passed over, whatever it would give.
+The components are evaluated in turn, and their sum is held as ``exp(top) (1 + rest)``. One of
+proportion 0 is skipped, even if it would give NaN.
 """
 
 from typing import Any, NamedTuple
@@ -105,13 +105,13 @@ def _add(total: _Sum, term: Real) -> tuple[_Sum, Real, Real]:
 
 
 @kernel(simd=True)
-def _nothing(model: Real) -> _Sum:
+def _empty_sum(model: Real) -> _Sum:
     return _Sum(model - INF, model)
 
 
 @kernel(simd=True)
 def normalize(terms: Array) -> Real:
-    """Turn logarithms into shares, and return that of their sum. If it is -inf, they are NaN."""
+    """Apply softmax in place, and return the log-sum-exp. If that is -inf, the terms become NaN."""
     top, total = zero(terms) - INF, zero(terms)
     for k in range(len(terms)):
         top = maximum(top, terms[k])
@@ -160,7 +160,7 @@ def _log_sum(measure: Any) -> Any:
 
     @wrapping(term, uses=measure.uses)
     def log_sum(x: Any, log_proportions: Array, components: Any) -> Real:
-        total = _nothing(zero(x, log_proportions))
+        total = _empty_sum(zero(x, log_proportions))
         for k in range(len(log_proportions)):
             total = _add(total, term(k, x, log_proportions, components))[0]
         return total.top + log1p(total.rest)
@@ -196,10 +196,10 @@ marginal_responsibilities, marginal_predict = _posterior(_marginal_logpdf)
 
 @kernel(simd=True, uses=("marginal_logpdf",))
 def marginal_logpdf(x: Array, log_proportions: Array, components: Any) -> Real:
-    blank = isnan(x[0])
+    all_missing = isnan(x[0])
     for j in range(len(x)):
-        blank &= isnan(x[j])
-    return select(blank, 0.0, _log_marginal(x, log_proportions, components))
+        all_missing &= isnan(x[j])
+    return select(all_missing, 0.0, _log_marginal(x, log_proportions, components))
 
 
 # Posterior averages
@@ -211,7 +211,7 @@ def _average(measure: Any, write: Any) -> Any:
 
     @wrapping(term, write)
     def average(x: Any, log_proportions: Array, components: Any, out: Array, own: Array) -> None:
-        total = _nothing(zero(out))
+        total = _empty_sum(zero(out))
         for index in np.ndindex(out.shape):
             out[index] = 0.0
         for k in range(len(log_proportions)):
@@ -248,9 +248,9 @@ _mean_imputed = _average(_marginal_logpdf, _write_imputed)
 
 @kernel(simd=True)
 def _slope(x: Real, log_proportions: Array, components: Any, out: None, work: Array) -> Real:
-    room = on_stack(2, zero(x, log_proportions))
-    _mean_slope(x, log_proportions, components, view(room, 0, (1,)), view(room, 1, (1,)))
-    return room[0]
+    scratch = on_stack(2, zero(x, log_proportions))
+    _mean_slope(x, log_proportions, components, view(scratch, 0, (1,)), view(scratch, 1, (1,)))
+    return scratch[0]
 
 
 @kernel(simd=True)
@@ -287,22 +287,24 @@ def score(
     d_components: Any,
 ) -> Real:
     count = len(proportions)
-    room = acquire(2 * count, zero(x, log_proportions))
-    own, shares = view(room, 0, (count,)), view(room, count, (count,))
+    scratch = acquire(2 * count, zero(x, log_proportions))
+    own, posterior = view(scratch, 0, (count,)), view(scratch, count, (count,))
     for k in range(count):
         own[k] = components[k].logpdf(x)
-        shares[k] = select(proportions[k] + zero(room) > 0.0, own[k] + log_proportions[k], -INF)
-    value = normalize(shares)
+        posterior[k] = select(
+            proportions[k] + zero(scratch) > 0.0, own[k] + log_proportions[k], -INF
+        )
+    value = normalize(posterior)
     for k in range(count):
-        ratio = shares[k] * cumulative[count - 1] / proportions[k]
-        is_small = proportions[k] < by_precision(room, _SMALL)
+        ratio = posterior[k] * cumulative[count - 1] / proportions[k]
+        is_small = proportions[k] < by_precision(scratch, _SMALL)
         if any_lane(is_small):
             ratio = select(is_small, exp(own[k] - value), ratio)
         d_proportions[k] += ratio
-        if any_lane(shares[k] > 0.0):
-            components.add_score(k, x, shares[k], d_components)
+        if any_lane(posterior[k] > 0.0):
+            components.add_score(k, x, posterior[k], d_components)
         components.add_boundary_score(k, x, own[k], log_proportions[k] - value, d_components)
-    release(room)
+    release(scratch)
     return value
 
 
@@ -325,8 +327,8 @@ def _probability(measure: Any) -> Any:
         """Average the components' values; near 1, their complements, which round less."""
         total = rest = zero(x)
         for k in range(len(proportions)):
-            share, own = like(x, proportions[k]), measure(components[k], x)
-            total, rest = total + share * own, rest + share * (1.0 - own)
+            proportion, own = like(x, proportions[k]), measure(components[k], x)
+            total, rest = total + proportion * own, rest + proportion * (1.0 - own)
         near = minimum(total, rest) / cumulative[len(cumulative) - 1]
         return select(rest < total, 1.0 - near, near)
 
@@ -358,9 +360,9 @@ logcdf, logsf = _log_tail(cdf, sf, _logcdf), _log_tail(sf, cdf, _logsf)
 
 
 @kernel(simd=True, inline=False)
-def _lean(x: Real, proportions: Array, components: Any) -> Real:
+def _log_tail_ratio(x: Real, proportions: Array, components: Any) -> Real:
     """Return the log of the ratio of the smaller tails that lie below x to those above."""
-    lower = upper = _nothing(zero(x))
+    lower = upper = _empty_sum(zero(x))
     for k in range(len(proportions)):
         own, part = log(like(x, proportions[k])), components[k]
         below, above = part.logcdf(x), part.logsf(x)
@@ -377,22 +379,22 @@ def _excess(
 
     Each component gives its smaller tail, so nothing cancels in a tail or in a gap between them.
     """
-    tails = size = passed = waiting = density = zero(x)
+    tails = size = weight_below = weight_above = density = zero(x)
     for k in range(len(proportions)):
-        share, part = like(x, proportions[k]), components[k]
-        below, above = share * part.cdf(x), share * part.sf(x)
+        proportion, part = like(x, proportions[k]), components[k]
+        below, above = proportion * part.cdf(x), proportion * part.sf(x)
         tails += select(below < above, below, -above)
         size += minimum(below, above)
-        passed += select(below < above, 0.0, share)
-        waiting += select(below < above, share, 0.0)
-        density += weighted(share, part.pdf(x))
+        weight_below += select(below < above, 0.0, proportion)
+        weight_above += select(below < above, proportion, 0.0)
+        density += weighted(proportion, part.pdf(x))
     flipped = p > 0.5
     near, from_above = select(flipped, 1.0 - p, p) * total, flipped ^ upper
-    balance = select(from_above, near - waiting, passed - near)
-    excess, lost = tails + balance, (balance == 0.0) & (size < by_precision(x, _SMALL))
-    if any_lane(lost):  # only the sign is left, so the caller bisects
-        excess = select(lost, _lean(x, proportions, components), excess)
-        density = select(lost, INF, density)
+    balance = select(from_above, near - weight_above, weight_below - near)
+    excess, underflowed = tails + balance, (balance == 0.0) & (size < by_precision(x, _SMALL))
+    if any_lane(underflowed):  # only the sign is left, so the caller bisects
+        excess = select(underflowed, _log_tail_ratio(x, proportions, components), excess)
+        density = select(underflowed, INF, density)
     return excess, 2.0 * by_precision(x, EPSILON) * size, density
 
 
@@ -494,10 +496,10 @@ def _quantile(inverse: Any, upper: bool) -> Any:
         """Search between the components' own quantiles."""
         low, high = zero(p) + INF, zero(p) - INF
         for k in range(len(proportions)):
-            own, counts = like(p, inverse(components[k], p)), proportions[k] + zero(p) > 0.0
+            own, is_used = like(p, inverse(components[k], p)), proportions[k] + zero(p) > 0.0
             low, high = (
-                select(counts, minimum(own, low), low),
-                select(counts, maximum(own, high), high),
+                select(is_used, minimum(own, low), low),
+                select(is_used, maximum(own, high), high),
             )
         pending, total = (p > 0.0) & (p < 1.0) & (low < high), cumulative[len(cumulative) - 1]
         if components.is_discrete():

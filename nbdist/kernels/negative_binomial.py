@@ -1,7 +1,7 @@
 """The negative binomial distribution. Its weight is its pmf.
 
 That is ``r / (r + k)`` times the binomial probability of k in ``r + k`` trials, for the dispersion
-r and the chance ``mean / (mean + r)``.
+r and the probability ``mean / (mean + r)``.
 """
 
 from typing import TypeAlias
@@ -16,7 +16,9 @@ from nbdist.kernels.special import gamma, incomplete, inversion, saddle
 from nbdist.kernels.special.elementary import (
     EPSILON,
     INF,
+    NAN,
     exp,
+    hypot,
     log,
     log1p,
     log1pmx_series,
@@ -48,13 +50,15 @@ def _law(mean: Real, dispersion: Real) -> Law:
 def _at(k: Real, law: Law) -> tuple[Real, Real]:
     """Return the log-probability, and the deviance of the failures."""
     (mean, r, c), count = law, maximum(k, 1.0)
-    first, second = saddle.shares(count, r, c, (mean - count) * c.q)
-    share = log1p(count / r)
-    if any_lane(share == INF):
-        share = select(share == INF, log_apart(count, r + zero(count), zero(count) + 1.0), share)
-    value = first.deviance + second.deviance + saddle.log_joint_spread(count, r) + share
-    none = select(c.p < by_precision(r, EPSILON), mean, -r * c.log_q)
-    return 0.0 - select(k == 0.0, none, value), second.deviance
+    first, second = saddle.binomial_places(count, r, c, (mean - count) * c.q)
+    log_ratio = log1p(count / r)
+    if any_lane(log_ratio == INF):
+        log_ratio = select(
+            log_ratio == INF, log_apart(count, r + zero(count), zero(count) + 1.0), log_ratio
+        )
+    value = first.deviance + second.deviance + saddle.log_joint_spread(count, r) + log_ratio
+    at_zero = select(c.p < by_precision(r, EPSILON), mean, -r * c.log_q)
+    return 0.0 - select(k == 0.0, at_zero, value), second.deviance
 
 
 @kernel(simd=True)
@@ -113,14 +117,35 @@ def score(k: Real, mean: Real, dispersion: Real) -> tuple[Real, Real, Real]:
     law = _law(mean, dispersion)
     (value, deviance), (_, r, c) = _at(k, law), law
     small, series = log1pmx_series(-c.p)
-    bend = select(k == 0.0, select(small, series, c.log_q + c.p), -deviance / r)
-    d_dispersion = select(dispersion > r, 0.0, bend + gamma.digamma_error_fall(r, k))
+    from_deviance = select(k == 0.0, select(small, series, c.log_q + c.p), -deviance / r)
+    d_dispersion = select(dispersion > r, 0.0, from_deviance + gamma.digamma_error_fall(r, k))
     return value, select(k == 0.0, -1.0, (k - mean) / mean) * c.q, d_dispersion
 
 
 @kernel(simd=True)
 def boundary_score(k: Real, mean: Real) -> tuple[Real, Real]:
     return counts.first_slope(k, mean), zero(k)
+
+
+@kernel(simd=True)
+def var(mean: Real, dispersion: Real) -> Real:
+    return mean * (1.0 + mean / dispersion)
+
+
+@kernel(simd=True)
+def std(mean: Real, dispersion: Real) -> Real:
+    """Return the standard deviation, which is finite even where `var` overflows."""
+    return hypot(sqrt(mean), mean / sqrt(dispersion))
+
+
+@kernel(simd=True)
+def skewness(mean: Real, dispersion: Real, std: Real) -> Real:
+    return 2.0 * hypot(1.0 / sqrt(mean), 1.0 / sqrt(dispersion)) - 1.0 / std
+
+
+@kernel(simd=True)
+def excess_kurtosis(mean: Real, dispersion: Real, std: Real) -> Real:
+    return select(mean > 0.0, 6.0 / dispersion + 1.0 / std / std, NAN)
 
 
 @kernel

@@ -3,6 +3,7 @@
 from nbdist._jit import Real, fma, kernel
 from nbdist.kernels import random
 from nbdist.kernels.random import Stream
+from nbdist.kernels.shared.moments import variance_from_std
 from nbdist.kernels.special import gaussian
 from nbdist.kernels.special.elementary import LOG_2PI, bounded, log, standardize
 
@@ -74,3 +75,31 @@ def grad_logpdf(x: Real, loc: Real, scale: Real) -> Real:
 def score(x: Real, loc: Real, scale: Real, log_normalizer: Real) -> tuple[Real, Real, Real]:
     z = standardize(x, loc, scale)
     return log_weight(x, loc, scale) - log_normalizer, z / scale, fma(z, z, -1.0) / scale
+
+
+@kernel(simd=True)
+def mean(loc: Real) -> Real:
+    return loc
+
+
+@kernel(simd=True)
+def std(scale: Real) -> Real:
+    return scale
+
+
+var = variance_from_std
+
+
+@kernel(simd=True)
+def skewness() -> Real:
+    return 0.0
+
+
+@kernel(simd=True)
+def excess_kurtosis() -> Real:
+    return 0.0
+
+
+@kernel(simd=True)
+def entropy(scale: Real) -> Real:
+    return log_normalizer(scale) + 0.5

@@ -6,7 +6,7 @@ from nbdist.kernels.shared import counts
 from nbdist.kernels.shared.counts import FEW, LARGEST
 from nbdist.kernels.shared.tails import cdfs, mirrored
 from nbdist.kernels.special import incomplete, inversion, saddle
-from nbdist.kernels.special.elementary import INF, maximum, minimum
+from nbdist.kernels.special.elementary import INF, NAN, maximum, minimum
 from nbdist.kernels.special.incomplete import Tail
 
 
@@ -75,8 +75,26 @@ def score(k: Real, rate: Real, log_weight: Real) -> tuple[Real, Real]:
 
 @kernel(simd=True)
 def boundary_score(k: Real, rate: Real) -> tuple[Real]:
-    """Return the slope of a probability that is 0, which a mixture needs."""
+    """Return the derivative of a probability that is 0, which a mixture needs."""
     return (counts.first_slope(k, rate),)
+
+
+@kernel(simd=True)
+def mean(rate: Real) -> Real:
+    return rate
+
+
+var = mean
+
+
+@kernel(simd=True)
+def skewness(rate: Real) -> Real:
+    return select(rate > 0.0, 1.0 / sqrt(rate), NAN)
+
+
+@kernel(simd=True)
+def excess_kurtosis(rate: Real) -> Real:
+    return select(rate > 0.0, 1.0 / rate, NAN)
 
 
 @kernel

@@ -64,7 +64,7 @@ def branch(stream: Stream, slot: int, attempt: int) -> Stream:
 
 @kernel
 def batch_start(key: Any, counter: Any) -> tuple[Any, Any]:
-    """Hash one draw's pair to a place where a batch's members can take consecutive counters."""
+    """Hash one draw's pair to a place where a batch's elements can take consecutive counters."""
     return bits(Stream(key, counter, 1.0), _LOW, _LOW)  # type: ignore[arg-type]
 
 
@@ -127,10 +127,11 @@ def log_unit_gamma(shape: Real, stream: Stream, slot: int) -> Real:
 def lift(total: Real) -> Real:
     """Return a factor for shapes with this sum, so that some `log_unit_gamma` of them is finite.
 
-    Of gamma variates with such small shapes one dwarfs the rest, by the shapes' ratios alone.
+    It is 1 unless the shapes are nearly subnormal. One variate then dwarfs the others, and only
+    the shapes' ratios decide which, so scaling them changes nothing.
     """
-    faint = total < 2.0**20 * by_precision(total, TINY)
-    return select(faint, by_precision(total, (2.0**40, 2.0**80)), like(total, 1.0))
+    is_tiny = total < 2.0**20 * by_precision(total, TINY)
+    return select(is_tiny, by_precision(total, (2.0**40, 2.0**80)), like(total, 1.0))
 
 
 @kernel(simd=True)

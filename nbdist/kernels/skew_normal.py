@@ -77,6 +77,16 @@ def score(
 ) -> tuple[Real, Real, Real, Real]:
     z = standardize(x, loc, scale)
     hazard = inverse_mills(alpha * z)
-    pull = fma(-alpha, hazard, z)
+    slope = fma(-alpha, hazard, z)
     value = log_weight(x, alpha, loc, scale) - log_normalizer
-    return value, hazard * z, pull / scale, fma(z, pull, -1.0) / scale
+    return value, hazard * z, slope / scale, fma(z, slope, -1.0) / scale
+
+
+@kernel(simd=True)
+def tau(alpha: Real) -> Real:
+    """Return 0, with which the extended law's moments serve this one."""
+    return zero(alpha)
+
+
+mean, var, std, entropy = extended.mean, extended.var, extended.std, extended.entropy
+skewness, excess_kurtosis = extended.skewness, extended.excess_kurtosis

@@ -29,9 +29,9 @@ from nbdist.kernels.special.elementary import INF, LOG_2, NAN, exp, log
 
 RAREST = 1e-4
 """The lowest acceptance rate that the sampler takes on."""
-_PATIENCE = 60.0  # tries, as a multiple of their expected number
+_MOST_TRIES = 60.0  # tries, as a multiple of their expected number
 _PROBES = 8
-_NOISE = (1e-3, 1e-6)
+_TOLERANCE = (1e-3, 1e-6)
 
 
 @kernel
@@ -90,16 +90,16 @@ _shifted = by_rank(_shift_number, _shift_array)
 
 
 @kernel
-def _no_room(x: Real, work: Array) -> None:
+def _no_scratch(x: Real, work: Array) -> None:
     return None
 
 
 @kernel
-def _room_like(x: Array, work: Array) -> Any:
+def _scratch_like(x: Array, work: Array) -> Any:
     return Result(view(work, 0, x.shape))
 
 
-_room = by_rank(_no_room, _room_like)
+_scratch = by_rank(_no_scratch, _scratch_like)
 """The start of `work` in the shape of a point; None if that is a number."""
 
 
@@ -120,7 +120,7 @@ _propose = by_rank(_draw_number, _draw_array)
 
 @kernel(allocates=True)  # w may make temporaries
 def _skew(x: Any, sign: Real, base: Any, w: Any, work: Array) -> Real:
-    return like(work, w(_shifted(x, sign, _centre(base), 0.0, _room(x, work))))
+    return like(work, w(_shifted(x, sign, _centre(base), 0.0, _scratch(x, work))))
 
 
 @kernel(work=1)
@@ -144,7 +144,7 @@ def draw(
 ) -> Any:
     """Keep a draw from f0 with probability G; otherwise mirror it, or if tau != 0 try again."""
     rate = exp(log_normalizer)
-    for attempt in range(int(_PATIENCE / rate) + 1 if rate >= RAREST else 1):
+    for attempt in range(int(_MOST_TRIES / rate) + 1 if rate >= RAREST else 1):
         x = _propose(out, base, stream, attempt)
         u = random.to_uniform(stream, random.bits(stream, 1, attempt)[0])
         kept = log(u) < G.logcdf(_skew(x, 1.0, base, w, work) + tau)
@@ -156,7 +156,7 @@ def draw(
 
 
 @kernel
-def _gap(a: Real, b: Real) -> Real:
+def _discrepancy(a: Real, b: Real) -> Real:
     """Return how far apart two numbers are, relative to their size or to 1."""
     if a == b:
         return zero(a)
@@ -165,33 +165,33 @@ def _gap(a: Real, b: Real) -> Real:
 
 
 @kernel(inline=False)
-def _flaws(base: Any, w: Any, out: Any, work: Array) -> tuple[Real, Real]:
+def _symmetry_errors(base: Any, w: Any, out: Any, work: Array) -> tuple[Real, Real]:
     """Return how far from symmetric f0 is, and w from odd, at some draws from f0."""
     asymmetry = evenness = zero(work)
     for probe in range(_PROBES):
         x = _propose(out, base, Stream(to_bits(0), to_bits(0), like(work, 1.0)), probe)
         ahead, density = _skew(x, 1.0, base, w, work), base.logpdf(x)
         if density > -INF:
-            evenness = max(evenness, _gap(ahead, -_skew(x, -1.0, base, w, work)))
+            evenness = max(evenness, _discrepancy(ahead, -_skew(x, -1.0, base, w, work)))
             mirrored = _shifted(x, -1.0, _centre(base), 1.0, out)
-            asymmetry = max(asymmetry, _gap(density, base.logpdf(mirrored)))
+            asymmetry = max(asymmetry, _discrepancy(density, base.logpdf(mirrored)))
     return asymmetry, evenness
 
 
 @kernel
-def specimen(base: Any, tau: Real, out: Any) -> Any:
-    """Give a draw from f0, from which other derived fields learn a point's shape."""
+def example_point(base: Any, tau: Real, out: Any) -> Any:
+    """Return a draw from f0, from which other derived fields learn a point's shape."""
     return Result(_propose(out, base, Stream(to_bits(0), to_bits(0), like(tau, 1.0)), 0))
 
 
 @kernel(work=2)
-def base_asymmetry(base: Any, w: Any, specimen: Any, work: Array) -> Real:
-    return _flaws(base, w, _room(specimen, work[len(work) // 2 :]), work)[0]
+def base_asymmetry(base: Any, w: Any, example_point: Any, work: Array) -> Real:
+    return _symmetry_errors(base, w, _scratch(example_point, work[len(work) // 2 :]), work)[0]
 
 
 @kernel(work=2)
-def w_evenness(base: Any, w: Any, specimen: Any, work: Array) -> Real:
-    return _flaws(base, w, _room(specimen, work[len(work) // 2 :]), work)[1]
+def w_evenness(base: Any, w: Any, example_point: Any, work: Array) -> Real:
+    return _symmetry_errors(base, w, _scratch(example_point, work[len(work) // 2 :]), work)[1]
 
 
 @kernel
@@ -199,23 +199,23 @@ def G_asymmetry(G: Any, tau: Real) -> Real:
     worst = zero(tau)
     for probe in range(_PROBES):
         at = pow2(like(tau, 3 * probe - 12))
-        worst = max(worst, _gap(exp(G.logcdf(at)) + exp(G.logcdf(-at)), like(tau, 1.0)))
+        worst = max(worst, _discrepancy(exp(G.logcdf(at)) + exp(G.logcdf(-at)), like(tau, 1.0)))
     return worst
 
 
 @kernel
 def base_is_symmetric(base_asymmetry: Real) -> Mask:
-    return base_asymmetry < by_precision(base_asymmetry, _NOISE)
+    return base_asymmetry < by_precision(base_asymmetry, _TOLERANCE)
 
 
 @kernel
 def w_is_odd(w_evenness: Real) -> Mask:
-    return w_evenness < by_precision(w_evenness, _NOISE)
+    return w_evenness < by_precision(w_evenness, _TOLERANCE)
 
 
 @kernel
 def G_is_symmetric(G_asymmetry: Real) -> Mask:
-    return G_asymmetry < by_precision(G_asymmetry, _NOISE)
+    return G_asymmetry < by_precision(G_asymmetry, _TOLERANCE)
 
 
 @kernel

@@ -11,6 +11,7 @@ from nbdist._jit import (
     kernel,
     like,
     select,
+    sqrt,
     zero,
 )
 from nbdist.kernels import multivariate_t, random
@@ -20,6 +21,7 @@ from nbdist.kernels.special.elementary import (
     EPSILON,
     INF,
     LOG_2,
+    NAN,
     TINY,
     bounded,
     exp,
@@ -199,21 +201,63 @@ def score(
     per_df: Real,
     per_scale: Real,
 ) -> tuple[Real, Real, Real, Real]:
-    """Do as `score_anywhere`, with two divisions where nothing is near the ends of the floats."""
+    """Return the log-density and its derivatives in `df`, `loc` and `scale`, with two divisions.
+
+    Lanes with extreme numbers fall back on `score_anywhere`.
+    """
     z = (x - loc) * per_scale
     w = z * per_df * z
     (u, excess), damping = log_and_excess(1.0 + w, w), 1.0 / (1.0 + w)
-    share, pull = w * damping, damping * per_scale
+    fraction, weight = w * damping, damping * per_scale
     value = fma(fma(-0.5, df, -0.5), u, -log_normalizer)
-    bend = select(w < 1.0, fma(w, share, excess), u - share)
-    d_df = fma(0.5, fma(per_df, share, -bend), -normalizer_slope)
-    d_loc, d_scale = fma(z, per_df, z) * pull, fma(z, z, -1.0) * pull
+    curvature = select(w < 1.0, fma(w, fraction, excess), u - fraction)
+    d_df = fma(0.5, fma(per_df, fraction, -curvature), -normalizer_slope)
+    d_loc, d_scale = fma(z, per_df, z) * weight, fma(z, z, -1.0) * weight
     far = ~((w + df + per_df < _ORDINARY) & (scale + per_scale < _ORDINARY))
     if any_lane(far):
         a, b, c, d = score_anywhere(x, df, loc, scale, log_normalizer, normalizer_slope)
         value, d_df = select(far, a, value), select(far, b, d_df)
         d_loc, d_scale = select(far, c, d_loc), select(far, d, d_scale)
     return value, d_df, d_loc, d_scale
+
+
+@kernel(simd=True)
+def mean(df: Real, loc: Real) -> Real:
+    return select(df > 1.0, loc, NAN)
+
+
+@kernel(simd=True)
+def mean_absolute(df: Real) -> Real:
+    """Return the mean of a standard t's absolute value, which is infinite up to ``df = 1``."""
+    return select(
+        df > 1.0, 2.0 * t_tail.peak(df, tail_constant(df)) * (1.0 + 1.0 / (df - 1.0)), INF
+    )
+
+
+@kernel(simd=True)
+def standard_variance(df: Real) -> Real:
+    """Return ``df / (df - 2)``; infinity if only the mean exists, and NaN if that does not."""
+    return select(df > 2.0, 1.0 + 2.0 / (df - 2.0), select(df > 1.0, INF, like(df, NAN)))
+
+
+@kernel(simd=True)
+def var(df: Real, scale: Real) -> Real:
+    return standard_variance(df) * scale * scale
+
+
+@kernel(simd=True)
+def std(df: Real, scale: Real) -> Real:
+    return scale * sqrt(standard_variance(df))
+
+
+@kernel(simd=True)
+def skewness(df: Real) -> Real:
+    return select(df > 3.0, zero(df), NAN)
+
+
+@kernel(simd=True)
+def excess_kurtosis(df: Real) -> Real:
+    return select(df > 4.0, 6.0 / (df - 4.0), select(df > 2.0, INF, like(df, NAN)))
 
 
 @kernel

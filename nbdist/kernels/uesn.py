@@ -7,7 +7,8 @@ from nbdist._jit import Real, any_lane, fma, isfinite, kernel, like, select, zer
 from nbdist.kernels import extended_skew_normal, random
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import one_sided, skew
-from nbdist.kernels.special.elementary import INF, LOG_2, bounded, hypot, standardize
+from nbdist.kernels.shared.moments import variance_from_std
+from nbdist.kernels.special.elementary import INF, LOG_2, bounded, hypot, log, standardize
 
 _LARGE = 2.0**100 + 2.0**76  # halfway between two float32, so no rounding takes an alpha across
 
@@ -155,3 +156,22 @@ def score(
     value = skew.log_weight(z, y, shape) - log_normalizer
     d_loc = -skew.slope(z, y, shape) / width
     return value, unit(alpha) * d_alpha, unit(alpha) * d_loc, unit(alpha) * d_scale, d_tau
+
+
+@kernel(simd=True)
+def mean(alpha: Real, loc: Real, tau: Real) -> Real:
+    return loc + alpha * one_sided.mean(tau)
+
+
+@kernel(simd=True)
+def std(alpha: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    return width * skew.std(delta, spread, tau) / unit(alpha)
+
+
+var = variance_from_std
+skewness, excess_kurtosis = skew.skewness, skew.excess_kurtosis
+
+
+@kernel(simd=True)
+def entropy(alpha: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    return extended_skew_normal.entropy(width, delta, spread, tau) - log(unit(alpha))

@@ -84,6 +84,12 @@ def table(page, heading):
         yield re.findall(r"`(\w+)[^`]*`", first) + group, cells
 
 
+def compiles_if_starred(dist, name):
+    if isinstance(dist, ELLIPTICAL):
+        return name in ("mean", "cov", "marginal", "conditional", "affine")
+    return not dist.event_shape or isinstance(dist, nbdist.Dirichlet | nbdist.LKJCholesky)
+
+
 def promised(dist):
     """Return whether each member that the main table gives a family is to work under @njit."""
     found, who = {}, None
@@ -91,8 +97,7 @@ def promised(dist):
         on = on.split(";")[0]
         who = who if on == "the same" else WHO[on]
         for name in names if who(dist) else ():
-            starred = name in ("mean", "cov", "marginal", "conditional", "affine")
-            found[name] = "J" in where or ("*" in where and starred and type(dist) in ELLIPTICAL)
+            found[name] = "J" in where or ("*" in where and compiles_if_starred(dist, name))
     if isinstance(dist, nbdist.MultivariateSkewT):
         del found["conditional"]
     return found

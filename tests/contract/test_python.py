@@ -45,15 +45,17 @@ def test_a_bad_point_spoils_only_itself(dist, x):
     assert_array_equal(np.delete(got, 6), np.delete(expect, 6))
 
 
-def test_a_batch_is_its_members(row, x):
-    batch, members = row.batch(), [row.make(0), row.make(1)]
+def test_a_batch_is_its_elements(row, x):
+    batch, elements = row.batch(), [row.make(0), row.make(1)]
     assert batch.batch_shape == (2,)
-    expect = np.stack([member.logpdf(x) for member in members], axis=1)
+    expect = np.stack([each.logpdf(x) for each in elements], axis=1)
     assert_allclose(batch.logpdf(x[:, None]), expect, rtol=1e-13)
     assert_allclose(batch[1].logpdf(x), expect[:, 1], rtol=1e-13)
-    assert_allclose(batch.mean, [member.mean for member in members], rtol=1e-13)
-    assert_allclose(batch.var, [member.var for member in members], rtol=1e-13)
-    assert_allclose(batch.rvs((9, 2), rng=2)[:, 1], members[1].rvs((9, 2), rng=2)[:, 1], rtol=1e-12)
+    assert_allclose(batch.mean, [each.mean for each in elements], rtol=1e-13)
+    assert_allclose(batch.var, [each.var for each in elements], rtol=1e-13)
+    assert_allclose(
+        batch.rvs((9, 2), rng=2)[:, 1], elements[1].rvs((9, 2), rng=2)[:, 1], rtol=1e-12
+    )
 
 
 def test_each_parameter_may_differ_by_row(row, x):
@@ -176,9 +178,9 @@ def test_weights_multiply_each_points_gradient(row, dist, x, rng):
     ]
     x[3], x[40], x[74] = np.nan, np.inf, -1e300
     value, gradient = dist.loglik_and_grad(x, weights)
-    both, by_member = row.batch().loglik_and_grad(x[:, None], weights[:, None] * [1, 0])
+    both, by_element = row.batch().loglik_and_grad(x[:, None], weights[:, None] * [1, 0])
     for got, batched, wanted in zip(
-        (value, *gradient), ([both, 0], *by_member), expect, strict=True
+        (value, *gradient), ([both, 0], *by_element), expect, strict=True
     ):
         assert_allclose(got, wanted, 1e-11, 1e-12)
         assert_allclose(batched, [wanted, 0 * wanted], 1e-11, 1e-12)

@@ -104,8 +104,8 @@ def test_draws_match_selection_from_a_normal(rng):
 @pytest.mark.parametrize("tau", [-30.0, 0.0, 30.0, 1e9])
 def test_draws_far_out(cls, tau):
     dist = make(cls, 1e3 * V3, tau=tau)
-    draws, slant = dist.rvs(20_000, rng=2), np.linalg.solve(np.linalg.cholesky(S3).T, V3)
-    thin = slant if cls is Extended else np.cross(V3, U3)
+    draws, skewing = dist.rvs(20_000, rng=2), np.linalg.solve(np.linalg.cholesky(S3).T, V3)
+    thin = skewing if cls is Extended else np.cross(V3, U3)
     for direction in [1.0, 0.0, 0.0], thin:
         law = dist.affine([direction])
         scalar = nbdist.UESN if cls is MESN else nbdist.ExtendedSkewNormal
@@ -125,8 +125,8 @@ def test_every_form_of_the_scale(cls, d, rng):
     ]:
         dist, dense = make(cls, alpha, loc, scale), make(cls, alpha, loc, matrix)
         x = dense.rvs(40, rng=0)
-        xi, Omega, slant, tau = dense.to_azzalini()
-        eta = slant / np.sqrt(np.diag(Omega))
+        xi, Omega, skewing, tau = dense.to_azzalini()
+        eta = skewing / np.sqrt(np.diag(Omega))
         expect = special.log_ndtr((x - xi) @ eta + tau * np.sqrt(1 + eta @ Omega @ eta))
         expect += stats.multivariate_normal(xi, Omega).logpdf(x) - special.log_ndtr(tau)
         assert_allclose(dist.logpdf(x), expect, rtol=1e-11)
@@ -193,8 +193,8 @@ def test_conversions_take_batches_and_float32(cls):
     xi, Omega, alpha = U3, np.array([S3, T3]), np.array([[V3], [-U3], [U3]])
     dist = cls.from_azzalini(xi, Omega, alpha, tau)
     assert dist.batch_shape == dist.to_mesn().batch_shape == (2, 3, 2)
-    member = cls.from_azzalini(xi, T3, -U3, tau[1, 0, 0])
-    assert_allclose(dist.to_mesn().logpdf(V3)[1, 1, 1], member.logpdf(V3), rtol=1e-13)
+    element = cls.from_azzalini(xi, T3, -U3, tau[1, 0, 0])
+    assert_allclose(dist.to_mesn().logpdf(V3)[1, 1, 1], element.logpdf(V3), rtol=1e-13)
     for got, expect in zip(dist.to_azzalini(), (xi, Omega, alpha, tau), strict=True):
         assert_allclose(got, np.broadcast_to(expect, got.shape), atol=1e-13)
     single = cls.from_azzalini(*[np.float32(value) for value in (U3, S3, V3)])

@@ -181,7 +181,7 @@ def test_a_posterior_falls_past_the_largest_float():
         assert domain.pull_back(free[-1], np.ones(2 * shape)) == -1
 
 
-def test_plots_of_shares_and_correlations():
+def test_plots_of_proportions_and_correlations():
     for dist, curves in (Dirichlet([2.0, 3, 5]), 3), (LKJCholesky(4, 2.0), 1):
         ax = dist.plot(dist.rvs(200, rng=0), Figure().subplots())
         assert len(ax.lines) == curves

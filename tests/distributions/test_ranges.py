@@ -144,7 +144,7 @@ def test_the_lowest_tau(dtype):
 
 
 @each_precision
-def test_a_slant_whose_terms_overflow(dtype):
+def test_an_alpha_whose_terms_overflow(dtype):
     alpha, loc = np.finfo(dtype).max * dtype([0.6, -0.6]), dtype([0, 0])
     scale, x = np.eye(2, dtype=dtype), dtype([[3, 2], [2, 3], [-2, -3], [-3, -2]])
     dist, inside = nbdist.MultivariateSkewNormal(alpha, loc, scale), -6.5 - np.log(np.pi)
@@ -209,7 +209,7 @@ def test_a_multivariate_skew_ts_draws_have_a_density():
     assert np.isfinite(dist.logpdf(dist.rvs(2000, rng=0))).all()
 
 
-def test_a_skew_ts_slant_where_alpha_times_the_point_overflows():
+def test_a_skew_ts_factor_where_alpha_times_the_point_overflows():
     """Far out, the density falls by the power df + d along any ray."""
     dist = nbdist.MultivariateSkewT(4.0, [1e10, -3e10], [0.0, 0.0], np.eye(2))
     x = np.array([[1.0, 1.0], [1.0, 0.25]])

@@ -88,7 +88,7 @@ def assert_same_law(first, second, rtol=1e-11):
 
 
 @given(extended, taus)
-def test_no_slant_is_the_normal(cls, tau):
+def test_an_alpha_of_zero_is_the_normal(cls, tau):
     assert_same_law(cls(0, 1, 2, tau), Normal(1, 2))
     assert cls(0, tau=tau).ppf(0.5) == 0
 
@@ -106,7 +106,7 @@ def test_the_two_forms_are_one_law(alpha, tau):
     assert_same_law(UESN(alpha, 1, 2, tau), same, rtol=1e-10)
 
 
-def test_an_endless_slant_is_the_half_normal():
+def test_a_huge_alpha_is_the_half_normal():
     dist, x = SkewNormal(1e200), np.array([1e-150, 1e-9, 0.5, 30.0])
     assert_allclose(dist.cdf(x), stats.halfnorm.cdf(x), rtol=1e-14)
     assert_allclose(dist.sf(x), stats.halfnorm.sf(x), rtol=1e-12)

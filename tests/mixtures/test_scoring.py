@@ -44,29 +44,29 @@ def check(dist, x, weights=None):
     own = (each.logpmf if isinstance(each, nbdist.DiscreteDistribution) else each.logpdf)(apart)
     with np.errstate(divide="ignore"):
         terms = own + np.log(dist.proportions)
-    expect, shares = special.logsumexp(terms, -1), special.softmax(terms, -1)
+    expect, posterior = special.logsumexp(terms, -1), special.softmax(terms, -1)
     assert_allclose(dist.logpdf(x), expect, 1e-13, 1e-14)
-    assert_allclose(dist.responsibilities(x), shares, 1e-11, 1e-300)
+    assert_allclose(dist.responsibilities(x), posterior, 1e-11, 1e-300)
     assert_array_equal(dist.predict(x), terms.argmax(-1), strict=True)
     w = np.ones(expect.shape) if weights is None else weights
     ratios = w[..., None] * np.exp(own - expect[..., None])
     in_p = ratios.sum(tuple(range(ratios.ndim - dist.proportions.ndim)))
-    theirs = each.loglik_and_grad(apart, w[..., None] * shares)[1]
+    theirs = each.loglik_and_grad(apart, w[..., None] * posterior)[1]
     assert_same(dist.loglik_and_grad(x, weights), (np.sum(w * expect), (in_p, theirs)))
-    return shares
+    return posterior
 
 
 @each_family
 def test_any_family(row):
     dist = Mixture(P, row.batch())
     x = dist.rvs(75, rng=0)
-    shares = check(dist, x)
+    posterior = check(dist, x)
     assert x.dtype == dist.components.rvs(rng=0).dtype
     if row.has("grad_logpdf"):
         each = np.moveaxis(dist.components.grad_logpdf(x[:, None]), (0, 1), (-2, -1))
         assert_allclose(
             dist.grad_logpdf(x),
-            np.moveaxis(np.where(shares > 0, each * shares, 0).sum(-1), -1, 0),
+            np.moveaxis(np.where(posterior > 0, each * posterior, 0).sum(-1), -1, 0),
             1e-10,
             1e-12,
         )
@@ -122,7 +122,7 @@ def test_far_rows_zero_proportions_and_singular_components():
     assert_array_equal(lines.conditional([0], [1.0]).proportions, [1, 0, 0])
 
 
-def test_holes_marginals_and_conditionals():
+def test_missing_values_marginals_and_conditionals():
     x = X.copy()
     x[:, 1], x[-1] = np.nan, np.nan
     seen, given = PAIR.marginal([0, 2]), PAIR.conditional([0, 2], X[:, ::2])
@@ -194,9 +194,9 @@ def test_under_njit():
 
     means, covs = np.array([U3, V3]), np.array([S3, T3])
     assert_same(score(P, means, covs, X), in_python(PAIR))
-    (value, shares, label, _), _, labels, _ = score(2 * P, means, covs, X)
+    (value, posterior, label, _), _, labels, _ = score(2 * P, means, covs, X)
     assert (value, label, labels.max()) == (-np.inf, -1, -1)
-    assert np.isnan(shares).all()
+    assert np.isnan(posterior).all()
 
 
 def test_frames_and_dask():
@@ -248,7 +248,7 @@ def test_a_constant_component_a_wide_gap_and_huge_units():
 
 
 @SLOW
-def test_rows_with_holes_are_classified_under_njit():
+def test_rows_with_missing_values_are_classified_under_njit():
     classify = numba.njit(lambda dist, x, missing: dist.predict(x, missing=missing))
     x = np.where(np.eye(*X.shape), np.nan, X)
     for missing in True, False:

@@ -1,4 +1,4 @@
-"""A finite mixture of the members of any one family."""
+"""A finite mixture of distributions from any one family."""
 
 from typing import Any, Self
 
@@ -18,8 +18,6 @@ from nbdist._jit.classes import attributes
 from nbdist.distributions.multivariate._closure import Choice, Closed, in_precision
 from nbdist.kernels import mixture
 
-_SEARCH = ("cdf", "sf", "pdf", "logcdf", "logsf")
-
 
 class _Support:
     """The least domain of the components' kind that holds all of theirs."""
@@ -28,11 +26,11 @@ class _Support:
         if dist is None:
             return REAL  # the kernels leave the test to the components
         components = dist.components
-        own, counts = components.support, dist._values["proportions"] > 0
+        own, is_used = components.support, dist._values["proportions"] > 0
         if not components._kind.ends:
             return own
         lower, upper = own.bounds
-        lower, upper = np.where(counts, lower, np.inf), np.where(counts, upper, -np.inf)
+        lower, upper = np.where(is_used, lower, np.inf), np.where(is_used, upper, -np.inf)
         return own._with_ends(lower.min(-1), upper.max(-1))
 
 
@@ -46,9 +44,9 @@ def _type_support(context: Any, dist: Any) -> Any:
 class Mixture(WithCdf, WithQuantiles):
     """A finite mixture, whose density is ``sum(proportions[k] * components[k].pdf(x))``.
 
-    That is its f, and Z is 1. It has a method where its components have what that needs: the cdf
-    group if they are univariate, and `marginal_logpdf` if they are normals or t's. A singular
-    component adds its density on its own support.
+    That sum is its f, and Z is 1. Its methods depend on the components': it has `cdf`, `ppf` and
+    their relatives if they are univariate, and `marginal_logpdf` if they are multivariate normals
+    or t's. A singular component adds its density on its own support.
 
     Parameters
     ----------
@@ -93,7 +91,7 @@ class Mixture(WithCdf, WithQuantiles):
     ) -> Self:
         """Fit normals or t's with full matrices by EM, and warn if that has not converged.
 
-        The rows are read a slab at a time, from a Dask collection too.
+        The rows are read in chunks, from a Dask collection too.
 
         Parameters
         ----------
@@ -102,9 +100,9 @@ class Mixture(WithCdf, WithQuantiles):
         weights : array_like of shape (rows,), optional
             Frequencies.
         k : int, optional
-            The number of components. The best of several starts is taken.
+            The number of components. The best fit from several random starts is returned.
         init : Mixture, optional
-            The one start to take. It sets k.
+            A starting point, in place of the random ones. It sets k.
         family : MultivariateNormal, MultivariateT, Normal or StudentT, optional
             By default that of `init`, or else `MultivariateNormal`.
         rng : optional
@@ -114,9 +112,9 @@ class Mixture(WithCdf, WithQuantiles):
             diagonal. A constant column counts as having variance 1. By default none is needed,
             as a component with few rows is shrunk towards the pooled covariance. 0 turns that off.
         max_iter : int
-            The most steps over the whole of `x`.
+            The largest number of EM iterations over all of `x`.
         tol : float
-            It stops once a step changes the mean log-density by less.
+            EM stops once an iteration changes the mean log-density by less than this.
         missing : bool
             Whether to take NaN as missing at random.
         progress : bool
@@ -150,16 +148,17 @@ class Mixture(WithCdf, WithQuantiles):
     ) -> Floats:
         """Return the components' posterior probabilities for each point, on a last axis.
 
-        They are NaN for a point that none can have. With `missing`, NaN entries are left out.
+        They are NaN for a point that is outside every component's support. With `missing`, NaN
+        entries are treated as missing values.
         """
 
     @method(integer=True)
     def predict(
         self, x: ArrayLike, out: Out = None, work: Out = None, *, missing: bool = False
     ) -> NDArray[np.int64]:
-        """Return the likeliest component for each point, or -1 if none can have it.
+        """Return the likeliest component for each point, or -1 outside all their supports.
 
-        With `missing`, NaN entries are left out.
+        With `missing`, NaN entries are treated as missing values.
         """
 
     @method(missing=True)
@@ -186,7 +185,7 @@ class Mixture(WithCdf, WithQuantiles):
         return self._average(self._precise.mean, len(self.event_shape))
 
     def _offsets(self) -> Any:
-        """Return how far each component's mean is from the whole's; 0 where that is infinite."""
+        """Return how far each component's mean is from the mixture's; 0 where that is infinite."""
         means = self._precise.mean
         mean = np.expand_dims(self._mean(), -1 - len(self.event_shape))
         return np.where(np.isinf(mean), 0.0, means - mean)
@@ -196,8 +195,8 @@ class Mixture(WithCdf, WithQuantiles):
 
     def _std(self) -> Any:
         sizes, rank = np.hypot(self._precise.std, self._offsets()), len(self.event_shape)
-        counts = self._float64("proportions")[(..., *[None] * rank)] > 0
-        unit = np.where(counts, sizes, 0.0).max(-1 - rank, keepdims=True)
+        is_used = self._float64("proportions")[(..., *[None] * rank)] > 0
+        unit = np.where(is_used, sizes, 0.0).max(-1 - rank, keepdims=True)
         unit = np.where((unit > 0) & (unit < np.inf), unit, 1.0)
         return np.sqrt(self._average((sizes / unit) ** 2, rank)) * unit.squeeze(-1 - rank)
 
@@ -211,7 +210,7 @@ class Mixture(WithCdf, WithQuantiles):
         return self._average(within + offsets[..., None] * offsets[..., None, :], 2)
 
     def _standardized(self) -> tuple[Any, Any, Any]:
-        """Return the components' offsets, deviations and third moments, in the whole's units."""
+        """Return the components' offsets, `std` and third moments, standardised by the mixture."""
         components, unit = self._precise, self._std()[..., None]
         skewness, sd = components.skewness, components.std / unit
         return self._offsets() / unit, sd, np.where(sd == 0, 0.0, skewness * sd**3)
@@ -300,12 +299,12 @@ class Mixture(WithCdf, WithQuantiles):
         each, rows = x[..., None, :], labels.of_batch(known)
         if not given.size:
             return self._of(components.conditional(given, labelled(each, rows, "_d")))
-        seen = self.marginal(given)
-        shares = seen.responsibilities(x)
-        if np.any(impossible := np.isnan(shares[..., 0])):
+        observed = self.marginal(given)
+        posterior = observed.responsibilities(x)
+        if np.any(impossible := np.isnan(posterior[..., 0])):
             where = arrays.first_index(impossible)[1]
             raise ValueError(f"values{where} are off the support of every component")
         # A component that is ruled out may be singular, so it gets values that it can have.
-        centres = seen.components._values[components._centre].astype(x.dtype)
-        each = np.where(shares[..., None] > 0, each, centres)
-        return self._of(components.conditional(given, labelled(each, rows, "_d")), shares)
+        centres = observed.components._values[components._centre].astype(x.dtype)
+        each = np.where(posterior[..., None] > 0, each, centres)
+        return self._of(components.conditional(given, labelled(each, rows, "_d")), posterior)

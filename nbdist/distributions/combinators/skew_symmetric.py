@@ -19,7 +19,7 @@ from nbdist.kernels.special.elementary import LOG_2
 
 
 def _require_parts(base: Any, G: Any) -> None:
-    """Refuse the kinds, or the other things, that cannot be the base and G."""
+    """Raise unless `base` and `G`, which may be Numba types, are suitable distributions."""
     for name, part, needs in (("base", base, "draw"), ("G", G, "logcdf")):
         kind: Any = getattr(part, "_kind", getattr(part, "kind", None))
         if needs not in getattr(kind, "methods", ()) or kind.discrete:
@@ -28,7 +28,7 @@ def _require_parts(base: Any, G: Any) -> None:
 
 
 def _compiled_arguments(**given: Any) -> dict[str, Any]:
-    """Return the types of the members, as compiled code builds them: with no quadrature."""
+    """Return the types of the parameters, as compiled code builds them: with no quadrature."""
     _require_parts(given["base"], given["G"])
     if not is_none(given["log_normalizer"]):
         return given

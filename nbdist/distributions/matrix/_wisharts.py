@@ -20,8 +20,8 @@ class PositiveDefinite(ContinuousDistribution):
     def _entries(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         """Return `df`, ``scale[i, j]`` and ``sqrt(scale[i, i] scale[j, j])``, in float64."""
         scale = self._values["scale"].astype(np.float64)
-        deviations = np.sqrt(scale.variances)
-        products = deviations[..., :, None] * deviations[..., None, :]
+        std = np.sqrt(scale.variances)
+        products = std[..., :, None] * std[..., None, :]
         return self._float64("df")[..., None, None], scale.matrix, products
 
     def _var(self) -> Any:

@@ -44,12 +44,14 @@ class InverseWishart(PositiveDefinite):
 
     def _mean(self) -> Any:
         df, scale, _ = self._entries()
-        spare = df - (self.event_shape[0] + 1)
-        return np.where(spare > 0, scale / spare, self._without_mean())
+        excess_df = df - (self.event_shape[0] + 1)
+        return np.where(excess_df > 0, scale / excess_df, self._without_mean())
 
     def _std(self) -> Any:
         df, scale, products = self._entries()
-        spare = df - (self.event_shape[0] + 1)
-        spread = np.hypot(np.sqrt(1 + 2 / spare) * scale, products)
-        finite = spread / spare / np.sqrt((spare - 2) * (1 + 1 / spare))
-        return np.where(spare > 2, finite, np.where(spare > 0, np.inf, self._without_mean()))
+        excess_df = df - (self.event_shape[0] + 1)
+        root = np.hypot(np.sqrt(1 + 2 / excess_df) * scale, products)
+        finite = root / excess_df / np.sqrt((excess_df - 2) * (1 + 1 / excess_df))
+        return np.where(
+            excess_df > 2, finite, np.where(excess_df > 0, np.inf, self._without_mean())
+        )

@@ -14,13 +14,8 @@ from nbdist.distributions.univariate.normal import Normal
 from nbdist.kernels import matrix_normal
 
 
-def entry_variances(row: Covariance, column: Covariance) -> NDArray[np.float64]:
-    """Return the diagonal of a Kronecker product, in the shape of a point."""
-    return row.variances[..., :, None] * column.variances[..., None, :]
-
-
-def entry_deviations(row: Covariance, column: Covariance) -> NDArray[np.float64]:
-    """Return the square roots of `entry_variances`, which are in range even where those are not."""
+def entry_std(row: Covariance, column: Covariance) -> NDArray[np.float64]:
+    """Return each entry's standard deviation, which is in range even where its variance is not."""
     return np.sqrt(row.variances)[..., :, None] * np.sqrt(column.variances)[..., None, :]
 
 
@@ -60,11 +55,12 @@ class MatrixNormal(WithQuantiles):
         return self._float64("log_normalizer") + np.prod(self.event_shape) / 2
 
     def _var(self) -> Any:
-        return entry_variances(self._values["rowcov"], self._values["colcov"])
+        row, column = self._values["rowcov"], self._values["colcov"]
+        return row.variances[..., :, None] * column.variances[..., None, :]
 
     def _std(self) -> Any:
-        return entry_deviations(self._values["rowcov"], self._values["colcov"])
+        return entry_std(self._values["rowcov"], self._values["colcov"])
 
     def _bounds(self, tail: NDArray[Any]) -> tuple[Any, Any]:
-        reach = Normal().isf(tail) * self._std()
-        return self.mean - reach, self.mean + reach
+        half_width = Normal().isf(tail) * self._std()
+        return self.mean - half_width, self.mean + half_width

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from nbdist._core.distribution import WithQuantiles
 from nbdist._core.domains import POSITIVE, REAL
 from nbdist._core.members import MatrixParameter, Parameter
-from nbdist.distributions.matrix.matrix_normal import entry_deviations
-from nbdist.distributions.univariate.student_t import StudentT, t_mean, t_variance
+from nbdist.distributions.matrix.matrix_normal import entry_std
+from nbdist.distributions.univariate.student_t import StudentT
 from nbdist.kernels import matrix_t
 
 
@@ -46,24 +46,24 @@ class MatrixT(WithQuantiles):
     event_axes = "np"
     kernels = matrix_t
 
-    def _entries(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return the degrees of freedom and the scale of each entry's Student t."""
+    def _entries(self) -> tuple[StudentT, NDArray[Any]]:
+        """Return a standard t and a scale: each entry is `loc` plus their product."""
         df = self._float64("df")[..., None, None]
-        deviations = entry_deviations(self._values["rowscale"], self._values["colscale"])
-        return df, deviations / np.sqrt(df)
+        scale = entry_std(self._values["rowscale"], self._values["colscale"]) / np.sqrt(df)
+        return StudentT(df), scale
 
     def _mean(self) -> Any:
-        return t_mean(self._entries()[0], self.loc)
+        return np.where(self._float64("df")[..., None, None] > 1, self.loc, np.nan)
 
     def _var(self) -> Any:
-        df, scale = self._entries()
-        return scale * t_variance(df, 1.0) * scale
+        standard, scale = self._entries()
+        return scale * standard.var * scale
 
     def _std(self) -> Any:
-        df, scale = self._entries()
-        return scale * np.sqrt(t_variance(df, 1.0))
+        standard, scale = self._entries()
+        return scale * standard.std
 
     def _bounds(self, tail: NDArray[Any]) -> tuple[Any, Any]:
-        df, scale = self._entries()
-        reach = StudentT(df).isf(tail) * scale
-        return self.loc - reach, self.loc + reach
+        standard, scale = self._entries()
+        half_width = standard.isf(tail) * scale
+        return self.loc - half_width, self.loc + half_width

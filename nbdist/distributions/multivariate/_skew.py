@@ -11,7 +11,7 @@ from nbdist._engine.elementwise import evaluate
 from nbdist._jit import Real, kernel
 from nbdist.distributions.multivariate._azzalini import Azzalini
 from nbdist.distributions.multivariate._closure import Conditional, in_precision
-from nbdist.distributions.multivariate._whitened import Slanted, Whitened, outer
+from nbdist.distributions.multivariate._whitened import SkewElliptical, Whitened, outer
 from nbdist.distributions.univariate.extended_skew_normal import ExtendedSkewNormal
 from nbdist.kernels.shared import one_sided
 from nbdist.kernels.special import gaussian
@@ -25,7 +25,7 @@ def _latent_variance(tau: Real) -> Real:
     return one_sided.cumulants(tau)[0]
 
 
-class MultivariateSkew(Slanted, Conditional):
+class MultivariateSkew(SkewElliptical, Conditional):
     """A normal vector plus a fixed vector times U, which is N(tau, 1) restricted to U > 0."""
 
     def _latent(self, function: Any) -> Floats:
@@ -53,9 +53,9 @@ class CholeskyForm(Whitened, MultivariateSkew):
     def _cov(self) -> Any:
         loading, root = self._split()
         variance = self._latent(_latent_variance)[..., None]
-        lost = (self._latent(gaussian.inverse_mills) * self._latent(one_sided.mean))[..., None]
+        reduction = (self._latent(gaussian.inverse_mills) * self._latent(one_sided.mean))[..., None]
         # Start from whichever end is nearer, so that nothing cancels.
-        from_above = self._factored.matrix - lost * outer(loading)
+        from_above = self._factored.matrix - reduction * outer(loading)
         return np.where(variance > 0.25, from_above, root @ root.mT + variance * outer(loading))
 
     def _bounds(self, tail: Floats) -> tuple[Any, Any]:

@@ -22,15 +22,15 @@ def outer(v: Floats) -> Floats:
     return v[..., :, None] * v[..., None, :]
 
 
-class Slanted(Closed):
-    """A symmetric vector, plus a fixed vector times a variable U that has only one side."""
+class SkewElliptical(Closed):
+    """A symmetric vector, plus a fixed vector times a variable U that is bounded on one side."""
 
     def _column(self, name: str) -> Floats:
         """Return a scalar field, shaped to broadcast against vectors."""
         return self._float64(name)[..., None]
 
     def _coordinates(self) -> tuple[Floats, Floats]:
-        """Return each coordinate's multiple of U, and the deviation of its normal part."""
+        """Return each coordinate's multiple of U, and its normal part's standard deviation."""
         raise NotImplementedError
 
     def _azzalini(self) -> tuple[Floats, Floats]:
@@ -48,8 +48,8 @@ class Slanted(Closed):
         ]
 
 
-class Whitened(Slanted):
-    """One whose `alpha` acts on points that are whitened by the scale's Cholesky factor."""
+class Whitened(SkewElliptical):
+    """A law whose `alpha` acts on points that are whitened by the scale's Cholesky factor."""
 
     _slant = WHITENED
 
@@ -68,14 +68,14 @@ class Whitened(Slanted):
         if not self._factored.is_diagonal:
             loading, root = self._split()
             return loading, length(root)
-        # The normal part's share is the length of (1, alpha) without that entry, over with it.
+        # The normal part's fraction is the length of (1, alpha) less that entry, over its length.
         alpha = self._float64("alpha")
         before, after = (
             np.hypot.accumulate(np.insert(side[..., :-1], 0, first, -1), -1)
             for side, first in ((alpha, 1.0), (alpha[..., ::-1], 0.0))
         )
-        share = np.hypot(before, after[..., ::-1]) / self._column("stretch")
-        return self._loading(), np.sqrt(self._factored.variances) * share
+        fraction = np.hypot(before, after[..., ::-1]) / self._column("stretch")
+        return self._loading(), np.sqrt(self._factored.variances) * fraction
 
     def _margins(self) -> tuple[Floats, Floats, Floats]:
         """Return each coordinate's own `alpha`, `loc` and `scale`."""
@@ -86,6 +86,6 @@ class Whitened(Slanted):
         return self._float64("loc"), self._factored.matrix
 
     def _mapped(self, image: Image) -> dict[str, Any]:
-        # The slant of the coordinates that go becomes noise in Phi's argument.
+        # The alpha of the dropped coordinates becomes noise in Phi's argument.
         kept, dropped = np.split(image.rotate(self._float64("alpha")), [image.cov.dimension], -1)
         return {"alpha": kept / length(dropped, 1.0)[..., None]}

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 
 class Dirichlet(VectorDistribution):
-    """The Dirichlet distribution, on shares that add up to 1.
+    """The Dirichlet distribution, on proportions that add up to 1.
 
-    The density, over all but the last share, is f(x) / Z with ``f = prod(x**(alpha - 1))`` and
-    ``Z = prod(Gamma(alpha)) / Gamma(sum(alpha))``. If `alpha` adds up to more than 30, both are
-    divided by a constant that brings f near 1 at the mean. At a share of 0 the density is its
-    limit, and 0 if one factor vanishes as another diverges. `grad_logpdf` is that of log f.
+    The density, over all but the last proportion, is f(x) / Z with ``f = prod(x**(alpha - 1))``
+    and ``Z = prod(Gamma(alpha)) / Gamma(sum(alpha))``. If `alpha` adds up to more than 30, both
+    are divided by a constant that brings f near 1 at the mean. Where a proportion is 0 the density
+    is its limit, or 0 if one factor vanishes as another diverges. `grad_logpdf` is that of log f.
 
     A point may have been rounded, to float32 or to six decimals. If its sum is within 1e-4 of 1
     (within ``5e-7 d`` for d above 200), it is divided by that sum.
@@ -32,6 +32,7 @@ class Dirichlet(VectorDistribution):
     Parameters
     ----------
     alpha : array_like, shape (..., d)
+        The concentration parameters. The mean is ``alpha / sum(alpha)``.
 
     Examples
     --------
@@ -41,12 +42,12 @@ class Dirichlet(VectorDistribution):
 
     alpha: Parameter = Parameter(POSITIVE, "d")
     mean_log: Table = Table("d")
-    """The mean of each share's logarithm."""
+    """The mean of each proportion's logarithm."""
     support = SIMPLEX
     kernels = dirichlet
 
     def entropy(self) -> Floats:
-        """Return the differential entropy of all but the last share, in nats."""
+        """Return the differential entropy of all but the last proportion, in nats."""
         return self._moment("entropy", ())
 
     def _derive(self, name: str) -> Any:
@@ -58,26 +59,14 @@ class Dirichlet(VectorDistribution):
         return value
 
     def _margins(self) -> Beta:
-        """Return each share's own law."""
+        """Return the marginal distribution of each proportion."""
         return Beta(self._float64("alpha"), np.maximum(self._float64("others"), 5e-324))
-
-    def _mean(self) -> Any:
-        return self._float64("alpha") / self._float64("total")[..., None]
-
-    def _var(self) -> Any:
-        total = self._float64("total")[..., None]
-        return self._mean() * (self._float64("others") / total) / (total + 1)
-
-    def _cov(self) -> Any:
-        mean, total = self._mean(), self._float64("total")[..., None, None]
-        across = -mean[..., :, None] * mean[..., None, :] / (total + 1)
-        return np.where(np.eye(self.event_shape[0]), self._var()[..., None], across)
 
     def _bounds(self, tail: NDArray[Any]) -> tuple[Any, Any]:
         return self._margins()._bounds(tail)
 
     def plot(self, data: ArrayLike | None = None, ax: "Axes | None" = None, **style: Any) -> "Axes":
-        """Draw each share's density, over the outline of its histogram in `data`."""
+        """Draw each proportion's density, over the outline of its histogram in `data`."""
         points = plot.points_for(self, data)
         for j, name in enumerate(self.columns or range(self.event_shape[0])):
             label = f"{style['label']}: {name}" if "label" in style else str(name)

@@ -27,8 +27,8 @@ class MultivariateExtendedSkewNormal(CholeskyForm):
     Parameters
     ----------
     alpha : array_like, shape (..., d)
-        The slant of each whitened coordinate; zeros give the normal. It is not R's `alpha`,
-        for which see `from_azzalini`.
+        The skewness parameter of each whitened coordinate; zeros give the normal. It is not R's
+        `alpha`, for which see `from_azzalini`.
     loc : array_like, shape (..., d)
     scale : array_like of shape (..., d, d), or Covariance
         The scale matrix, of full rank.

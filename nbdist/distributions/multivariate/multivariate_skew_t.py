@@ -10,12 +10,13 @@ from nbdist._core.domains import POSITIVE_OR_INFINITE, REAL
 from nbdist._core.members import MatrixParameter, Parameter
 from nbdist._core.methods import method
 from nbdist._engine.arrays import Floats
+from nbdist._engine.elementwise import evaluate
 from nbdist.distributions.multivariate._azzalini import AzzaliniTForm, t_from_azzalini
 from nbdist.distributions.multivariate._closure import in_precision
 from nbdist.distributions.multivariate._whitened import Whitened, outer
 from nbdist.distributions.multivariate.multivariate_t import MultivariateT
-from nbdist.distributions.univariate.skew_t import SkewT, half_mean, variance
-from nbdist.kernels import multivariate_skew_t
+from nbdist.distributions.univariate.skew_t import SkewT
+from nbdist.kernels import multivariate_skew_t, skew_t
 
 
 class AzzaliniT(NamedTuple):
@@ -39,8 +40,8 @@ class MultivariateSkewT(Whitened):
     df : array_like
         Degrees of freedom; infinity gives the skew normal.
     alpha : array_like, shape (..., d)
-        The slant of each whitened coordinate; zeros give the t. It is not R's `alpha`, for which
-        see `from_azzalini`.
+        The skewness parameter of each whitened coordinate; zeros give the t. It is not R's
+        `alpha`, for which see `from_azzalini`.
     loc : array_like, shape (..., d)
     scale : array_like of shape (..., d, d), or Covariance
         The scale matrix, of full rank.
@@ -78,16 +79,20 @@ class MultivariateSkewT(Whitened):
     def _as_number(self, loc: Floats, scale: Floats) -> SkewT:
         return SkewT(self._float64("df"), self._float64("alpha")[..., 0], loc, scale)
 
+    def _mean_less_loc(self) -> Floats:
+        return evaluate(skew_t.standard_mean, df=self._column("df"), delta=self._loading())
+
     def _mean(self) -> Any:
-        return self._float64("loc") + self._loading() * half_mean(self._column("df"))
+        return self._float64("loc") + self._mean_less_loc()
 
     def _var(self) -> Any:
         variances = self._factored.variances
-        return variances * variance(self._column("df"), self._loading() / np.sqrt(variances))
+        delta = self._loading() / np.sqrt(variances)
+        return variances * evaluate(skew_t.standard_variance, df=self._column("df"), delta=delta)
 
     def _cov(self) -> Any:
         plain = MultivariateT(self._float64("df"), self._float64("loc"), self._factored)
-        return plain.cov - outer(self._loading() * half_mean(self._column("df")))
+        return plain.cov - outer(self._mean_less_loc())
 
     def _bounds(self, tail: Floats) -> tuple[Any, Any]:
         return SkewT(self._column("df"), *self._margins())._bounds(tail)

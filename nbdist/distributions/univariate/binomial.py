@@ -6,12 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbdist._core.domains import (
-    COUNT,
-    REAL_OR_INFINITE,
-    UNIT_INTERVAL,
-    Domain,
-)
+from nbdist._core.domains import COUNT, REAL_OR_INFINITE, UNIT_INTERVAL, Domain
 from nbdist._core.members import Parameter
 from nbdist._core.methods import method
 from nbdist._engine import arrays, labels
@@ -34,7 +29,7 @@ class Binomial(Counts):
     n : array_like
         A count.
     p : array_like
-        The chance of each success, from 0 to 1.
+        The probability of success in each trial, from 0 to 1.
 
     Examples
     --------
@@ -57,7 +52,7 @@ class Binomial(Counts):
 
     @classmethod
     def fit(cls, x: ArrayLike, weights: ArrayLike | None = None, **fixed: Any) -> Self:
-        """Fit the chance, given `n`. With an `n` for each row, the result is a batch."""
+        """Fit `p`, given `n`. With an `n` for each row, the result is a batch."""
         from nbdist._fit.sample import Sample
 
         if not np.ndim(fixed.get("n", 0)):
@@ -74,14 +69,8 @@ class Binomial(Counts):
         pooled = super().fit([1, 0], sample.mean(sample.x), **fixed | {"n": 1})
         return cls._build(dict(pooled.parameters) | {"n": n.astype(float)})
 
-    def _chances(self) -> tuple[Any, Any]:
-        return self._float64("p"), 1 - self._float64("p")
-
-    def _mean(self) -> Any:
-        return self._float64("n") * self._chances()[0]
-
-    def _inflation(self) -> Any:
-        return self._chances()[1]
+    def _magnitude(self) -> Any:
+        return self._float64("n")
 
 
 class LogitBinomial(Binomial):
@@ -92,15 +81,8 @@ class LogitBinomial(Binomial):
 
     @property  # type: ignore[misc]
     def p(self) -> Floats:  # type: ignore[override]
-        """The chance of each success."""
-        return self._chances()[0].astype(self.dtype)[()]
-
-    def _chances(self) -> tuple[Any, Any]:
-        first, second = (np.exp(-np.logaddexp(0, s * self._float64("logits"))) for s in (-1, 1))
-        return first, second
-
-    def _lean(self) -> Any:
-        return -np.tanh(self._float64("logits") / 2)
+        """The probability of success in each trial."""
+        return np.exp(-np.logaddexp(0, -self._float64("logits"))).astype(self.dtype)[()]
 
     def _constructor(self) -> tuple[Any, Mapping[str, Any]]:
         return Binomial.from_logits, self._exported()

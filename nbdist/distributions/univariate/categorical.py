@@ -76,22 +76,3 @@ class Categorical(DiscreteDistribution):
     support = Domain.between(0, "last", whole=True)
     constraints = (Domain(categorical.has_a_category, "above -inf in some category", "logits"),)
     kernels = categorical
-
-    def _central(self, order: int) -> Any:
-        """Return a central moment. Counting from the mode keeps the digits of rare categories."""
-        p = self._float64("probabilities")
-        offsets = np.arange(p.shape[-1]) - p.argmax(-1)[..., None]
-        return np.vecdot(p, (offsets - np.vecdot(p, offsets)[..., None]) ** order)
-
-    def _mean(self) -> Any:
-        p = self._float64("probabilities")
-        return p @ np.arange(p.shape[-1])
-
-    def _var(self) -> Any:
-        return self._central(2)
-
-    def _skewness(self) -> Any:
-        return self._central(3) / self._var() / self._std()
-
-    def _excess_kurtosis(self) -> Any:
-        return self._central(4) / self._var() / self._var() - 3

@@ -1,12 +1,12 @@
 """The extended skew normal distribution."""
 
+from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import POSITIVE, REAL
 from nbdist._core.members import Parameter
-from nbdist.distributions.univariate._skew import Skewed
 from nbdist.kernels import extended_skew_normal
 
 
-class ExtendedSkewNormal(Skewed):
+class ExtendedSkewNormal(UnivariateDistribution):
     """The extended skew normal distribution, in Azzalini's form.
 
     The density is ``phi(z) Phi(w) / (scale Phi(tau))``, with ``z = (x - loc) / scale`` and
@@ -16,11 +16,11 @@ class ExtendedSkewNormal(Skewed):
     Parameters
     ----------
     alpha : array_like
-        The slant.
+        The skewness parameter.
     loc, scale : array_like
-        Those of the normal that is slanted, not the mean and the standard deviation.
+        Those of the normal before it is skewed. They are not the mean and the standard deviation.
     tau : array_like
-        At 0 the law is `SkewNormal`, and it tends to the normal as `tau` grows.
+        The truncation parameter. 0 gives `SkewNormal`, and the normal is the limit as it grows.
 
     Examples
     --------

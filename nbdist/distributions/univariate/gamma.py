@@ -1,9 +1,5 @@
 """The gamma distribution."""
 
-from typing import Any
-
-import numpy as np
-
 from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import NONNEGATIVE, POSITIVE
 from nbdist._core.members import Parameter
@@ -33,18 +29,3 @@ class Gamma(UnivariateDistribution):
     scale: Parameter = Parameter(POSITIVE, default=1.0)
     support = NONNEGATIVE
     kernels = gamma
-
-    def _mean(self) -> Any:
-        return self._float64("shape") * self._float64("scale")
-
-    def _std(self) -> Any:
-        return np.sqrt(self._float64("shape")) * self._float64("scale")
-
-    def _var(self) -> Any:
-        return self._mean() * self._float64("scale")
-
-    def _skewness(self) -> Any:
-        return 2 / np.sqrt(self._float64("shape"))
-
-    def _excess_kurtosis(self) -> Any:
-        return 6 / self._float64("shape")

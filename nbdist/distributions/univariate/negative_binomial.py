@@ -4,11 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nbdist._core.domains import (
-    COUNT,
-    NONNEGATIVE,
-    POSITIVE_OR_INFINITE,
-)
+from nbdist._core.domains import COUNT, NONNEGATIVE, POSITIVE_OR_INFINITE
 from nbdist._core.members import Parameter
 from nbdist.distributions.univariate._counts import Counts
 from nbdist.kernels import negative_binomial
@@ -35,25 +31,9 @@ class NegativeBinomial(Counts):
     support = COUNT
     kernels = negative_binomial
 
-    def _mean(self) -> Any:
-        return self._float64("mean")
-
-    def _inflation(self) -> Any:
-        return 1 + self._mean() / self._float64("dispersion")
-
-    # The inflation may overflow where the next three do not.
-    def _std(self) -> Any:
-        return np.hypot(np.sqrt(self._mean()), self._mean() / np.sqrt(self._float64("dispersion")))
-
-    def _skewness(self) -> Any:
-        return (
-            2 * np.hypot(self._mean() ** -0.5, self._float64("dispersion") ** -0.5)
-            - 1 / self._std()
-        )
-
-    def _excess_kurtosis(self) -> Any:
-        value = 6 / self._float64("dispersion") + self._std() ** -2.0
-        return np.where(self._mean() > 0, value, np.nan)
+    def _magnitude(self) -> Any:
+        mean = self._float64("mean")
+        return mean * (1 + mean / self._float64("dispersion"))
 
     def _entropy(self) -> Any:
         if np.any(np.isnan(value := self._field("entropy"))):

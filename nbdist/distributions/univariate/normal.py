@@ -1,9 +1,5 @@
 """The normal distribution."""
 
-from typing import Any
-
-import numpy as np
-
 from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import POSITIVE, REAL
 from nbdist._core.members import Parameter
@@ -32,21 +28,3 @@ class Normal(UnivariateDistribution):
     loc: Parameter = Parameter(REAL, default=0.0)
     scale: Parameter = Parameter(POSITIVE, default=1.0)
     kernels = normal
-
-    def _mean(self) -> Any:
-        return self._float64("loc")
-
-    def _std(self) -> Any:
-        return self._float64("scale")
-
-    def _var(self) -> Any:
-        return np.square(self._std())
-
-    def _skewness(self) -> Any:
-        return 0.0
-
-    def _excess_kurtosis(self) -> Any:
-        return 0.0
-
-    def _entropy(self) -> Any:
-        return self._field("log_normalizer") + 0.5

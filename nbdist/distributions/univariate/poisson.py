@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from nbdist._core.domains import (
-    COUNT,
-    NONNEGATIVE,
-)
+from nbdist._core.domains import COUNT, NONNEGATIVE
 from nbdist._core.members import Parameter
 from nbdist.distributions.univariate._counts import Counts
 from nbdist.kernels import poisson
@@ -29,8 +26,5 @@ class Poisson(Counts):
     support = COUNT
     kernels = poisson
 
-    def _mean(self) -> Any:
+    def _magnitude(self) -> Any:
         return self._float64("rate")
-
-    def _inflation(self) -> Any:
-        return 1.0

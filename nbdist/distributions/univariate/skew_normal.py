@@ -1,16 +1,12 @@
 """The skew normal distribution."""
 
-from typing import Any
-
-import numpy as np
-
+from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import POSITIVE, REAL
 from nbdist._core.members import Parameter
-from nbdist.distributions.univariate._skew import Skewed
 from nbdist.kernels import skew_normal
 
 
-class SkewNormal(Skewed):
+class SkewNormal(UnivariateDistribution):
     """The skew normal distribution (Azzalini 1985).
 
     The density is f(x) / Z, with ``f = exp(-z**2 / 2) Phi(alpha z)``, ``z = (x - loc) / scale``
@@ -19,9 +15,9 @@ class SkewNormal(Skewed):
     Parameters
     ----------
     alpha : array_like
-        The slant. At 0 the law is normal, and it tends to a half-normal as `alpha` grows.
+        The skewness parameter. 0 gives the normal, and the half-normal is the limit as it grows.
     loc, scale : array_like
-        Those of the normal that is slanted, not the mean and the standard deviation.
+        Those of the normal before it is skewed. They are not the mean and the standard deviation.
 
     Examples
     --------
@@ -33,6 +29,3 @@ class SkewNormal(Skewed):
     loc: Parameter = Parameter(REAL, default=0.0)
     scale: Parameter = Parameter(POSITIVE, default=1.0)
     kernels = skew_normal
-
-    def _tau(self) -> Any:
-        return np.zeros(())

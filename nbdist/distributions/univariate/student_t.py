@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import POSITIVE, POSITIVE_OR_INFINITE, REAL
 from nbdist._core.members import Parameter
@@ -46,21 +44,3 @@ class StudentT(UnivariateDistribution):
     loc: Parameter = Parameter(REAL, default=0.0)
     scale: Parameter = Parameter(POSITIVE, default=1.0)
     kernels = student_t
-
-    def _mean(self) -> Any:
-        return t_mean(self._float64("df"), self._float64("loc"))
-
-    def _var(self) -> Any:
-        return (
-            t_variance(self._float64("df"), 1.0) * self._float64("scale") * self._float64("scale")
-        )
-
-    def _std(self) -> Any:
-        return self._float64("scale") * np.sqrt(t_variance(self._float64("df"), 1.0))
-
-    def _skewness(self) -> Any:
-        return np.where(self._float64("df") > 3, 0.0, np.nan)
-
-    def _excess_kurtosis(self) -> Any:
-        df = self._float64("df")
-        return np.where(df > 4, 6 / (df - 4), np.where(df > 2, np.inf, np.nan))

@@ -1,9 +1,6 @@
 """The truncated normal distribution."""
 
 import math
-from typing import Any
-
-import numpy as np
 
 from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import POSITIVE, REAL, REAL_OR_INFINITE, Domain
@@ -40,9 +37,3 @@ class TruncatedNormal(UnivariateDistribution):
     support = Domain.between("lower", "upper")
     constraints = (Domain(truncated_normal.ordered, "below upper"),)
     kernels = truncated_normal
-
-    def _var(self) -> Any:
-        return np.square(self._std())
-
-    def _entropy(self) -> Any:
-        return self._field("log_normalizer") + self._field("mean_drop")

@@ -1,18 +1,12 @@
 """The extended skew normal in Adcock and Shutes' form."""
 
-from typing import Any
-
-import numpy as np
-
+from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import POSITIVE, REAL
 from nbdist._core.members import Parameter
-from nbdist._engine.elementwise import evaluate
-from nbdist.distributions.univariate._skew import Skewed
 from nbdist.kernels import uesn
-from nbdist.kernels.shared import one_sided
 
 
-class UESN(Skewed):
+class UESN(UnivariateDistribution):
     """The extended skew normal distribution in Adcock and Shutes' form: `MESN` in one dimension.
 
     It is the law of ``loc + alpha U + scale V``, for a standard normal V and an independent U
@@ -39,16 +33,3 @@ class UESN(Skewed):
     scale: Parameter = Parameter(POSITIVE, default=1.0)
     tau: Parameter = Parameter(REAL, default=0.0)
     kernels = uesn
-
-    def _width(self) -> Any:
-        return self._float64("width")
-
-    def _std(self) -> Any:
-        return super()._std() / self._float64("unit")
-
-    def _entropy(self) -> Any:
-        return super()._entropy() - np.log(self._float64("unit"))
-
-    def _mean(self) -> Any:
-        latent = evaluate(one_sided.mean, tau=self._tau())
-        return self._float64("loc") + self._float64("alpha") * latent

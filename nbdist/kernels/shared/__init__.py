@@ -1,1 +1,1 @@
-"""Mathematics that several families share, or that is too long for one family's module."""
+"""Mathematics that several families share."""

@@ -76,7 +76,7 @@ def reject(
 
 
 @kernel
-def _surprise(logpmf: Any, law: Any, k: Real) -> Real:
+def _entropy_term(logpmf: Any, law: Any, k: Real) -> Real:
     value = logpmf(k, law)
     return weighted(exp(value), -value)
 
@@ -85,29 +85,35 @@ def _surprise(logpmf: Any, law: Any, k: Real) -> Real:
 def entropy(logpmf: Any, law: Any, moments: tuple[Real, Real, Real], last: Real) -> Real:
     """Sum the counts that matter, or where they are many, integrate over them.
 
+    `moments` has the mean, the standard deviation, and the third cumulant over the variance.
     The trapezoid rule is exact to rounding for so smooth a function. A law that reaches down to 0
     is split by a smooth step at 40 into a sum, and an integral in the logarithm.
     """
-    (mean, sd, lean), total = moments, zero(last)
-    if sd > 1e7 * maximum(abs(lean), 1.0):  # normal to rounding, and perhaps narrower than an ulp
+    (mean, sd, cumulant_ratio), total = moments, zero(last)
+    if sd > 1e7 * maximum(
+        abs(cumulant_ratio), 1.0
+    ):  # normal to rounding, and perhaps narrower than an ulp
         return log(sd) + 0.5 * (LOG_2PI + 1.0)
-    start, end = floor(mean - 14.0 * sd), min(mean + 14.0 * sd + 60.0 * abs(lean) + 40.0, last)
+    start, end = (
+        floor(mean - 14.0 * sd),
+        min(mean + 14.0 * sd + 60.0 * abs(cumulant_ratio) + 40.0, last),
+    )
     if not end < 1e300:
         return like(end, NAN)
     if start > 0.0 or end < 3000.0:
         start, step = maximum(start, 0.0), select(start > 0.0, maximum(floor(sd / 3.0), 1.0), 1.0)
         for i in range(int((end - start) / step) + 1):
-            total += _surprise(logpmf, law, fma(like(sd, i), step, start))
+            total += _entropy_term(logpmf, law, fma(like(sd, i), step, start))
         return total * step
     for i in range(81):
-        total += _surprise(logpmf, law, like(sd, i)) * ndtr(like(sd, 40 - i) / 4.0)
+        total += _entropy_term(logpmf, law, like(sd, i)) * ndtr(like(sd, 40 - i) / 4.0)
     for i in range(40, int(32.0 * log(end)) + 2):
         k = exp(like(sd, i) / 32.0)
-        total += _surprise(logpmf, law, k) * ndtr((k - 40.0) / 4.0) * k / 32.0
+        total += _entropy_term(logpmf, law, k) * ndtr((k - 40.0) / 4.0) * k / 32.0
     return total
 
 
 @kernel(simd=True)
 def first_slope(k: Real, mean: Real) -> Real:
-    """Return the slope in the mean of a probability that a mean of 0 makes 0."""
+    """Return the derivative of P(k) in the mean, at a mean of 0: 1 for k = 1, and otherwise 0."""
     return select((k == 1.0) & (mean == 0.0), 1.0, zero(k))

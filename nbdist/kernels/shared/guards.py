@@ -58,14 +58,14 @@ def within(draw: Real, unit: Real, lower: Real, upper: Real) -> Real:
 
 @kernel(simd=True)
 def all_within(out: Array, unit: Real, lower: Real, upper: Real) -> None:
-    """Do `within` to each entry of a draw."""
+    """Replace each entry of a draw by its `within`."""
     for index in np.ndindex(out.shape):
         out[index] = within(out[index], unit, lower, upper)
 
 
 @kernel(simd=True)
 def beyond(x: Real, lower: Real, upper: Real, below: Real, above: Real, value: Real) -> Real:
-    """Return a member of the cdf group: `below` or `above` outside the support, else `value`."""
+    """Return a cdf, an sf or a log of one: `below` or `above` off the support, else `value`."""
     value = select((x < lower) | (x == -INF), below, select(x >= upper, above, value))
     return select(isnan(x), NAN, value)
 

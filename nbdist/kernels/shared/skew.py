@@ -3,7 +3,7 @@
 It is that of ``Y = delta U + spread V``, where ``delta**2 + spread**2 = 1``, V is a standard
 normal and U is N(tau, 1) restricted to U > 0. A point is given twice, as `y` and as
 ``z = y - delta tau``. Either would cancel somewhere if it were derived from the other: `y`
-measures from the wall that the restriction raises, and `z` from the normal's centre.
+measures from the edge where the restriction cuts the density off, and `z` from the normal's centre.
 """
 
 from typing import NamedTuple
@@ -42,8 +42,8 @@ UNRESTRICTED = 40.0
 _LARGEST = (2.0**126, 2.0**1022)
 _DEEPEST = (2.0**124, 2.0**1020)  # the density's factor, 1 / w, is a normal float
 _DEEP_TAU = (-(2.0**60), -(2.0**500))  # its square is finite
-_FAINT = 2.0**-16  # the cube of such a delta is lost in rounding
-_SETTLED = (2.0**-8, 2.0**-18)  # the cube of such a miss is lost in rounding
+_NEGLIGIBLE = 2.0**-16  # the cube of such a delta is lost in rounding
+_CONVERGED = (2.0**-8, 2.0**-18)  # the cube of such a miss is lost in rounding
 _CLOSE = (0.25, 2.0**-7)  # over such a step, a two-point rule integrates the hazard's slope
 _STEPS, _BOLD_STEPS = 64, 8
 _PANELS, _RULE = 4, legendre.rules(20, 20)
@@ -72,7 +72,7 @@ def finite(x: Real) -> Real:
 
 @kernel(simd=True)
 def is_sheer(spread: Real, tau: Real) -> Mask:
-    """Tell whether a draw may be rounded so far behind the wall that its log-density overflows."""
+    """Tell whether a draw may be rounded so far beyond the edge that its log-density overflows."""
     return abs(tau) + UNRESTRICTED > spread * by_precision(spread, HUGE)
 
 
@@ -81,10 +81,10 @@ def _below(z: Real, y: Real, shape: Shape) -> Wedge:
     """Return the event ``Y <= y``, as a wedge in the plane of the unrestricted U and V."""
     delta, spread, tau = shape
     opening = spread / (1.0 + abs(delta))
-    lean = spread * tau
+    offset = spread * tau
     along_k = y / spread
-    along_h = fma(delta, along_k, lean)
-    gap = fma(select(delta > 0.0, opening, -opening), lean, y)
+    along_h = fma(delta, along_k, offset)
+    gap = fma(select(delta > 0.0, opening, -opening), offset, y)
     return Wedge(z, tau, -delta, along_h, along_k, gap, opening)
 
 
@@ -133,7 +133,7 @@ def normalizer(tau: Real) -> Real:
 
 @kernel(simd=True)
 def _mirror(shape: Shape, mirrored: Mask, model: Real) -> Shape:
-    """Return the law of -Y where `mirrored` holds, with every member in the type of `model`."""
+    """Return the law of -Y where `mirrored` holds, with every field in the type of `model`."""
     delta, spread, tau = shape
     nothing = zero(model, delta, spread, tau)
     return Shape(select(mirrored, -delta, delta) + nothing, spread + nothing, tau + nothing)
@@ -197,7 +197,7 @@ def log_probability(z: Real, y: Real, shape: Shape, above: bool) -> Real:
 def _first_guess(p: Real, shape: Shape) -> tuple[Real, Real]:
     """Return z and y near the quantile, for p <= 1/2.
 
-    The deviations of ``delta U`` and ``spread V`` at their own quantiles add in quadrature,
+    The distances of ``delta U`` and ``spread V`` from their means add in quadrature at a quantile,
     which is exact if either term vanishes or if U is normal.
     """
     delta, spread, tau = shape
@@ -214,11 +214,11 @@ def _first_guess(p: Real, shape: Shape) -> tuple[Real, Real]:
     second = spread * g
     ratio = first / second
     extra = select(second < 0.0, second / (sqrt(fma(ratio, ratio, 1.0)) - ratio), 0.0)
-    # With a faint slant the law is normal, and this beats iterating: the median is tiny.
-    faint = abs(delta) < _FAINT
+    # With a negligible delta the law is normal, and this beats iterating: the median is tiny.
+    negligible = abs(delta) < _NEGLIGIBLE
     normal = g * sqrt(fma(-delta * delta * hazard, mean, 1.0))
-    u, shift = select(faint, mean, u), select(faint, hazard, shift)
-    extra = select(faint, normal, extra)
+    u, shift = select(negligible, mean, u), select(negligible, hazard, shift)
+    extra = select(negligible, normal, extra)
     return fma(delta, shift, extra), fma(delta, u, extra)
 
 
@@ -235,7 +235,7 @@ def _lower_quantile(p: Real, shape: Shape) -> tuple[Real, Real]:
     # Taking the logarithm of a ratio keeps the digits that log(p) would round away.
     unit = maximum(p, 2.0**-60)
     rest = log(p / unit)
-    pending = (p > 0.0) & (abs(delta) >= _FAINT)
+    pending = (p > 0.0) & (abs(delta) >= _NEGLIGIBLE)
     for count in range(_STEPS):
         if not any_lane(pending):
             break
@@ -243,15 +243,17 @@ def _lower_quantile(p: Real, shape: Shape) -> tuple[Real, Real]:
         factor, depth = wedge.mass(event)
         weight, _, weight_depth = _weight(event)
         miss = (log(factor / (total * unit)) - depth) - rest
-        reach = factor / weight * exp(weight_depth - depth)  # cdf over density
-        bend = maximum(fma(-reach, slope(z, y, shape), 1.0), 0.0)
-        bend = select((abs(miss) < 0.125) | (count < _BOLD_STEPS), bend, 0.0)
-        step = -2.0 * miss * reach / (1.0 + sqrt(maximum(fma(2.0 * miss, bend, 1.0), 0.0)))
+        cdf_over_pdf = factor / weight * exp(weight_depth - depth)
+        curvature = maximum(fma(-cdf_over_pdf, slope(z, y, shape), 1.0), 0.0)
+        curvature = select((abs(miss) < 0.125) | (count < _BOLD_STEPS), curvature, 0.0)
+        step = (
+            -2.0 * miss * cdf_over_pdf / (1.0 + sqrt(maximum(fma(2.0 * miss, curvature, 1.0), 0.0)))
+        )
         pending &= (abs(step) < INF) & (abs(miss) > 2.0 * by_precision(p, EPSILON))
         y = select(pending, y + step, y)
         # Near the wedge's origin, z and y must agree better than two running sums would.
         z = select(pending, select(abs(tau) < 1.0, fma(-delta, tau, y), z + step), z)
-        pending &= abs(miss) > by_precision(p, _SETTLED)
+        pending &= abs(miss) > by_precision(p, _CONVERGED)
     return z, y
 
 
@@ -306,7 +308,7 @@ def latent_change(y: Real, shape: Shape) -> tuple[Real, Real]:
 
 @kernel(simd=True)
 def entropy(delta: Real, spread: Real, tau: Real) -> Real:
-    """Return the entropy of Y, by quadrature: across the wall, and then over the rest."""
+    """Return the entropy of Y, by quadrature: across the edge, and then over the rest."""
     shape, unit = _shallow(
         law(abs(delta), spread, minimum(tau, UNRESTRICTED) + zero(delta, spread))
     )
@@ -331,12 +333,12 @@ def _moments(delta: Real, spread: Real, tau: Real) -> tuple[Real, Real, Real]:
     (delta, spread, tau), unit = _shallow(law(delta, spread, minimum(tau, UNRESTRICTED)))
     second, third, fourth = one_sided.cumulants(tau)
     std = hypot(spread, delta * sqrt(second))
-    share = delta / std
-    return unit * std, third * share * share * share, fourth * share * share * share * share
+    ratio = delta / std
+    return unit * std, third * ratio * ratio * ratio, fourth * ratio * ratio * ratio * ratio
 
 
 @kernel(simd=True)
-def deviation(delta: Real, spread: Real, tau: Real) -> Real:
+def std(delta: Real, spread: Real, tau: Real) -> Real:
     """Return the standard deviation of Y."""
     return _moments(delta, spread, tau)[0]
 

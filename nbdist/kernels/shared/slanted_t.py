@@ -22,7 +22,7 @@ class Slant(NamedTuple):
 
     value: Real
     hazard: Real
-    share: Real
+    tail_slope: Real
 
 
 @kernel(simd=True)
@@ -33,13 +33,13 @@ def log_slant(w: Real, n: Real, constant: Real) -> Real:
 
 @kernel(simd=True, inline=False)
 def slant(w: Real, n: Real, constant: Real) -> Slant:
-    """Do so, with the derivatives."""
+    """Return ``log T(w; n)`` and its derivatives, given n's `tail_constant`."""
     w, n, nought, one = bounded(w), n + zero(w), zero(w), zero(w) + 1.0
     factor, depth = student_t.outer_tail(w, n, nought, one, constant + nought)
     tail, u = factor * exp(-depth), student_t.depth_at(w, n, nought, one)[1]
-    share = select(w > 0.0, -tail / (1.0 - tail), 1.0)
-    hazard = abs(share) * t_tail.peak(n, constant + nought) * exp(-0.5 * u) / factor
-    return Slant(student_t.log_of_tail(factor, depth, w > 0.0), hazard, share)
+    tail_slope = select(w > 0.0, -tail / (1.0 - tail), 1.0)
+    hazard = abs(tail_slope) * t_tail.peak(n, constant + nought) * exp(-0.5 * u) / factor
+    return Slant(student_t.log_of_tail(factor, depth, w > 0.0), hazard, tail_slope)
 
 
 @kernel(simd=True, inline=False)
@@ -75,4 +75,4 @@ def df_slope(w: Real, at: Slant, q: Real, df: Real, d: Real, constant_slope: Rea
     own = multivariate_t.log_decay_slope(w * w, -depth, n, zero(w))
     own += like(w, _series_slope(w, n)) + constant_slope
     drift = 0.5 * select(q == INF, 1.0, (q - d) / (df + q)) / n
-    return select(df == INF, 0.0, fma(at.hazard * w, drift, at.share * own))
+    return select(df == INF, 0.0, fma(at.hazard * w, drift, at.tail_slope * own))

@@ -66,10 +66,10 @@ def bounded(x: Real) -> Real:
 
 @kernel(simd=True)
 def within_reach(x: Real, loc: Real) -> Real:
-    """Bring `x` in until both it and ``x - loc`` are finite."""
-    reach = by_precision(x, LARGEST) * (1.0 - by_precision(x, EPSILON))
+    """Return the number nearest to `x` for which both it and ``x - loc`` are finite."""
+    limit = by_precision(x, LARGEST) * (1.0 - by_precision(x, EPSILON))
     x = bounded(x)
-    return select(abs(x - loc) == INF, loc + copysign(reach, x), x)
+    return select(abs(x - loc) == INF, loc + copysign(limit, x), x)
 
 
 @kernel(simd=True)

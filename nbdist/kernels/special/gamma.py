@@ -105,8 +105,8 @@ def gammaln(x: Real) -> Real:
     """Return the logarithm of the gamma function's size, which is infinite at its poles."""
     value, reflected = log_gamma(abs(x)), (x < 0.0) & (x > -INF)
     if any_lane(reflected):
-        share = log(abs(_sine(x - rint(x)) / _PI)) + log(-x)
-        value = select(reflected, select(x == rint(x), INF, -share - value), value)
+        log_factor = log(abs(_sine(x - rint(x)) / _PI)) + log(-x)
+        value = select(reflected, select(x == rint(x), INF, -log_factor - value), value)
     return value
 
 
@@ -121,8 +121,8 @@ def digamma(x: Real) -> Real:
         value = select(small, near - select(a < 1.0, 1.0 / a, 0.0), value)
     if any_lane(x < 0.0):
         turn = x - rint(x)
-        coadjoint = select(turn == 0.0, NAN, _sine(0.5 - abs(turn)) / _sine(turn))
-        value = select(x < 0.0, fma(-_PI, coadjoint, value), value)
+        cotangent = select(turn == 0.0, NAN, _sine(0.5 - abs(turn)) / _sine(turn))
+        value = select(x < 0.0, fma(-_PI, cotangent, value), value)
     return value
 
 

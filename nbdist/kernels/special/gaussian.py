@@ -1,7 +1,7 @@
 """The standard normal's cdf, its inverse and their relatives.
 
 All rest on one rational function, `excess`. The tail is ``Phi(-a) = phi(a) / (a + excess(a))``,
-so the fit's rounding errors fade as `a` grows, and nothing cancels.
+so the fit's rounding errors matter less as `a` grows, and nothing cancels.
 """
 
 from nbdist._jit import (
@@ -41,7 +41,7 @@ INV_SQRT_PI = 0.5641895835477563
 INV_SQRT_2PI = 0.3989422804014327
 
 _FAR = (2.0**14, 2.0**30)  # beyond it, excess(a) is 1 / a to rounding
-_GONE = 50.0  # beyond it, exp(-a**2 / 2) is 0
+_UNDERFLOW = 50.0  # beyond it, exp(-a**2 / 2) is 0
 _CENTRE = 10.0  # the range of the quantile's fit
 
 
@@ -61,7 +61,7 @@ def excess(a: Real) -> Real:
 @kernel(simd=True)
 def _exp_square(a: Real, factor: Real) -> Real:
     """Return ``exp(factor a**2)`` for a >= 0 and a power of two, with the square exact."""
-    a = minimum(a, _GONE)
+    a = minimum(a, _UNDERFLOW)
     scaled = factor * a
     square = scaled * a
     return exp_sum(square, fma(scaled, a, -square))
@@ -89,7 +89,7 @@ def _mills(a: Real) -> Real:
 @kernel(simd=True)
 def ndtr(x: Real) -> Real:
     """Return the standard normal cdf."""
-    a = minimum(abs(x), _GONE)
+    a = minimum(abs(x), _UNDERFLOW)
     tail = phi(a) * _mills(a)
     return select(x > 0.0, 1.0 - tail, tail)
 

@@ -228,7 +228,7 @@ def _beta_terms(m: Real, law: tuple[Real, ...]) -> tuple[Real, Real]:
 @kernel(simd=True, apart=True)
 def beta_tail(a: Real, b: Real, c: Chance, gap: Real) -> Tail:
     """Return the tail of a beta law at ``c.p``, for ``gap = (a + b) p - a``."""
-    first, second = saddle.shares(a, b, c, gap)
+    first, second = saddle.binomial_places(a, b, c, gap)
     depth, size, upper = first.deviance + second.deviance, saddle.harmonic(a, b), gap > 0.0
     proper = (a > 0.0) & (b > 0.0) & (a + b < INF) & (c.p >= 0.0) & (c.q >= 0.0)
     turned = c.p > 0.5  # the corner is at whichever end is nearer

@@ -41,7 +41,7 @@ SQRT_2PI = 2.5066282746310007
 
 HUGE = (2.0**120, 2.0**1016)
 """Standardised distances stop here, so that their product with 0 is 0."""
-GONE = 800.0
+MAX_DROP = 800.0
 """A drop that leaves no weight in either precision."""
 _NARROW = 0.25  # above this drop across the interval, the tails cancel by two bits at most
 
@@ -115,9 +115,9 @@ def drop(x: Real, loc: Real, scale: Real, mode: Real) -> Real:
 
 @kernel(simd=True)
 def far_drop(span: Span) -> Real:
-    """Return the drop at the far bound, but at most `GONE`."""
+    """Return the drop at the far bound, but at most `MAX_DROP`."""
     t = select(span.near > 0.0, span.width, span.far)
-    return minimum(t * fma(0.5, t, maximum(span.near, 0.0)), GONE)
+    return minimum(t * fma(0.5, t, maximum(span.near, 0.0)), MAX_DROP)
 
 
 @kernel(simd=True)
@@ -150,8 +150,8 @@ def _tails(span: Span) -> tuple[_Tail, _Tail, Real]:
         height = select(inside, exp(-0.5 * a * a), height)
     near = _Tail(height, height / (a + mean), mean)
     height, mean = zero(a), zero(a)
-    if any_lane(fall < GONE):
-        height, mean = exp(-fall), select(fall < GONE, excess(span.far), mean)
+    if any_lane(fall < MAX_DROP):
+        height, mean = exp(-fall), select(fall < MAX_DROP, excess(span.far), mean)
     far = _Tail(height, height / (span.far + mean), mean)
     return near, far, select(inside, SQRT_2PI - near.mass, near.mass) - far.mass
 

@@ -25,8 +25,8 @@ from nbdist.kernels.special.gaussian import ndtri
 from nbdist.kernels.special.incomplete import Tail
 
 _NARROW_GAMMA, _NARROW_BETA = (1e7, 1e13), (1e9, 1e19)
-"""From these shapes on the first guess is exact, and a logarithm is too coarse to search in."""
-_FAINT = 1e-3
+"""From these shapes on the first guess is exact, and a search in logarithms would lose digits."""
+_TINY_SHAPE = 1e-3
 _TIE, _TIE_SLOPE = 24.0, 12.0  # in ulps
 _MOST_STEPS = 100
 _MOST_PROBES = 2000  # enough to cross every binade and bisect it
@@ -38,8 +38,8 @@ def solve(
 ) -> tuple[Real, Real]:
     """Return a u between `low` and `high`, and the last small step to where a tail has `log_p`.
 
-    ``at(u, law)`` gives the tail, and the log-density's slope and downward bend. Each step takes
-    the slope of the tail's logarithm to change exponentially, as it does far out on either side.
+    ``at(u, law)`` gives the tail, and the log-density's slope and its negated curvature. Each step
+    assumes that the slope of the tail's logarithm changes exponentially, as it does far out.
     """
     step, epsilon = zero(u), by_precision(u, EPSILON)
     pending = abs(u) < INF
@@ -47,16 +47,18 @@ def solve(
         if not any_lane(pending):
             break
         u = select(pending, u + step, u)
-        tail, slope, bend = at(u, law)
+        tail, slope, curvature = at(u, law)
         value = incomplete.log_probability(tail, upper)
-        share = select(tail.upper ^ upper, exp(-tail.depth - value), 1.0 / tail.factor)
-        rate = select(upper, -share, share) * tail.density
+        inverse_tail = select(tail.upper ^ upper, exp(-tail.depth - value), 1.0 / tail.factor)
+        rate = select(upper, -inverse_tail, inverse_tail) * tail.density
         past = (value > log_p) ^ upper
         low, high = select(past, low, u), select(past, u, high)
         newton, growth = (log_p - value) / rate, slope - rate
-        reach = growth * newton
-        move = select((abs(reach) > epsilon) & (reach > -1.0), log1p(reach) / growth, newton)
-        error = abs(move) * move * move * fma(growth, growth, bend + 1e-3)
+        bent_step = growth * newton
+        move = select(
+            (abs(bent_step) > epsilon) & (bent_step > -1.0), log1p(bent_step) / growth, newton
+        )
+        error = abs(move) * move * move * fma(growth, growth, curvature + 1e-3)
         done = (error < epsilon) | (abs(move) <= epsilon * abs(u))
         move = select(done | ((u + move > low) & (u + move < high)), move, 0.5 * (low + high) - u)
         step = select(pending, move, step)
@@ -126,10 +128,10 @@ def beta_quantile(p: Real, upper: bool, a: Real, b: Real) -> Real:
     """Return where a beta's lower or `upper` tail is `p`."""
     (beyond, log_lower, log_upper, z), area = _sides(p, upper), log_beta(a, b)
     first, second, least = log(a) + area, log(b) + area, minimum(a, b)
-    if any_lane(least < _FAINT):  # the smaller shape's sum has cancelled
+    if any_lane(least < _TINY_SHAPE):  # the smaller shape's sum has cancelled
         own = _log_shape_times_area(least, maximum(a, b))
-        first = select((a == least) & (a < _FAINT), own, first)
-        second = select((b == least) & (b < _FAINT), own, second)
+        first = select((a == least) & (a < _TINY_SHAPE), own, first)
+        second = select((b == least) & (b < _TINY_SHAPE), own, second)
     low, high = (log_lower + first) / a, -(log_upper + second) / b
     shift = _cube_root(a, z * sqrt(b / (a + b))) - _cube_root(b, -z * sqrt(a / (a + b)))
     guess = maximum(minimum(shift + (log(a) - log(b)), high), low)
@@ -180,10 +182,10 @@ def count_quantile(
     """Return the least count whose cdf reaches `p`; or if `upper`, whose tail beyond is within it.
 
     ``tail(k, law)`` splits the counts after k, and `top` is the last. `moments` has the mean, the
-    deviation, and the third cumulant over the variance.
+    standard deviation, and the third cumulant over the variance.
     """
-    (mean, sd, lean), z = moments, -ndtri(p) if upper else ndtri(p)
-    guess = fma(sd, z, mean) + lean * fma(z, z, -1.0) / 6.0  # Cornish and Fisher's
+    (mean, sd, cumulant_ratio), z = moments, -ndtri(p) if upper else ndtri(p)
+    guess = fma(sd, z, mean) + cumulant_ratio * fma(z, z, -1.0) / 6.0  # Cornish and Fisher's
     k = floor(select(guess > 0.0, minimum(guess + 0.5, minimum(top - 1.0, 1e30)), 0.0))
     low, high = zero(k) - 1.0, select(z == -INF, 0.0, top)
     step, pending = maximum(k * by_precision(k, EPSILON), 1.0), (abs(z) < INF) & (top > 0.0)

@@ -36,13 +36,13 @@ class Place(NamedTuple):
 
 @kernel(simd=True)
 def _place(a: Real, ratio: Real, t: Real) -> Place:
-    """Place ``a ratio``, for a normal ``ratio = 1 + t``."""
+    """Return the `Place` of ``a ratio``, for a normal ``ratio = 1 + t``."""
     log_ratio, excess = log_and_excess(ratio, t)
     return Place(a * ratio, a * t, log_ratio, -a * excess)
 
 
 @kernel(simd=True)
-def _unless(far: Mask, at: Place, a: Real, x: Real, gap: Real, log_ratio: Real) -> Place:
+def _replace_where_far(far: Mask, at: Place, a: Real, x: Real, gap: Real, log_ratio: Real) -> Place:
     """Replace a place where its ratio was out of range."""
     t = gap / a
     near, series = log1pmx_series(t)
@@ -58,12 +58,14 @@ def _unless(far: Mask, at: Place, a: Real, x: Real, gap: Real, log_ratio: Real) 
 def _far_quotient(far: Mask, at: Place, a: Real, top: Real, bottom: Real) -> Place:
     x, lead = top / bottom, fma(-a, bottom, top)
     log_ratio = select(is_normal(x) & is_normal(x / a), log(x / a), log_apart(top, bottom, a))
-    return _unless(far, at, a, x, select(is_normal(abs(lead)), lead / bottom, x - a), log_ratio)
+    return _replace_where_far(
+        far, at, a, x, select(is_normal(abs(lead)), lead / bottom, x - a), log_ratio
+    )
 
 
 @kernel(simd=True)
 def by_slope(a: Real, top: Real, bottom: Real, slope: Real) -> Place:
-    """Place ``top / bottom``, given ``slope = 1 / (a bottom)``."""
+    """Return the `Place` of ``top / bottom``, given ``slope = 1 / (a bottom)``."""
     ratio, small = top * slope, by_precision(top, _SMALL)
     at = _place(a, ratio, fma(-a, bottom, top) * slope)
     far = ~(is_normal(ratio) & (slope > small) & (slope * small < 1.0))
@@ -74,18 +76,20 @@ def by_slope(a: Real, top: Real, bottom: Real, slope: Real) -> Place:
 
 @kernel(simd=True)
 def of_quotient(a: Real, top: Real, bottom: Real) -> Place:
-    """Place ``top / bottom``."""
+    """Return the `Place` of ``top / bottom``."""
     return by_slope(a, top, bottom, 1.0 / (a * bottom))
 
 
 @kernel(simd=True)
 def of_product(a: Real, factor: Real, x: Real, log_x: Real, gap: Real) -> Place:
-    """Place ``factor x``, given its `gap`. `log_x` stands in if x has underflowed."""
+    """Return the `Place` of ``factor x``, given its `gap`. `log_x` serves if x has underflowed."""
     inverse = 1.0 / a
     ratio = factor * inverse * x
     at, far = _place(a, ratio, gap * inverse), ~(is_normal(x) & is_normal(ratio))
     if any_lane(far):
-        at = _unless(far, at, a, factor * x, gap, log_x + log_apart(factor, a, zero(a) + 1.0))
+        at = _replace_where_far(
+            far, at, a, factor * x, gap, log_x + log_apart(factor, a, zero(a) + 1.0)
+        )
     return Place(factor * x, gap, at.log_ratio, at.deviance)
 
 
@@ -126,15 +130,15 @@ def chance_of_logit(logit: Real) -> Chance:
 @kernel(simd=True)
 def share_gap(a: Real, b: Real, c: Chance) -> Real:
     """Return ``(a + b) p - a``."""
-    total, lost = two_sum(a, b)
+    total, error = two_sum(a, b)
     low = c.p < 0.5
-    share = select(low, c.p, -c.q)
-    return fma(lost, share, fma(total, share, select(low, -a, b)))
+    signed = select(low, c.p, -c.q)
+    return fma(error, signed, fma(total, signed, select(low, -a, b)))
 
 
 @kernel(simd=True)
-def shares(a: Real, b: Real, c: Chance, gap: Real) -> tuple[Place, Place]:
-    """Place ``(a + b) p`` beside a and ``(a + b) q`` beside b, from the first one's `gap`."""
+def binomial_places(a: Real, b: Real, c: Chance, gap: Real) -> tuple[Place, Place]:
+    """Return the places of ``(a + b) p`` beside a, at this `gap`, and ``(a + b) q`` beside b."""
     return of_product(a, a + b, c.p, c.log_p, gap), of_product(b, a + b, c.q, c.log_q, -gap)
 
 
@@ -146,7 +150,7 @@ def log_spread(a: Real) -> Real:
 
 @kernel(simd=True)
 def log_joint_spread(a: Real, b: Real) -> Real:
-    """Return ``log_spread(a) + log_spread(b) - log_spread(a + b)``: a binomial's spread."""
+    """Return ``log_spread(a) + log_spread(b) - log_spread(a + b)``, for a binomial probability."""
     errors = stirling_error(a) + stirling_error(b) - stirling_error(a + b)
     return fma(0.5, log(harmonic(a, b)), errors + 0.5 * LOG_2PI)
 

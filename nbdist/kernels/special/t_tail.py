@@ -45,9 +45,9 @@ _HIDDEN = 40.0  # beyond this u, x is lost beside 1
 
 # Pairs for `by_precision`. With K terms of the expansion, about K! / (2 pi n)**K is left out.
 _EXPANSION = np.array(_expansion(6), np.float32), np.array(_expansion(17))
-_CENTRE = (0.1, 2e-3)  # the reach of the quantile's series, in its variable
-_SETTLED = (2e-3, 2e-6)  # a step of Halley's method whose cube is lost in rounding
-_FLAT = 0.1  # below this df, the tail stays near 1/2 far beyond the reach of that series
+_CENTRE = (0.1, 2e-3)  # the range of the quantile's series, in its variable
+_CONVERGED = (2e-3, 2e-6)  # a step of Halley's method whose cube is lost in rounding
+_FLAT = 0.1  # below this df, the tail stays near 1/2 far beyond the range of that series
 _RULE = legendre.rules(12, 40)
 _STRAIGHT = (8.0, 18.0)  # beyond it, cosh(v) is exp(v) / 2 to rounding
 
@@ -65,7 +65,7 @@ def series(depth: Real, u: Real, y: Real, df: Real) -> tuple[Real, Real]:
 
     `depth` is ``a u`` and `y` is ``1 - x``. Only `depth` survives an infinite `df`.
     """
-    step, share = _shifted(df)
+    step, fraction = _shifted(df)
     u = minimum(u, _HIDDEN)
     root = sqrt(fma(_SHIFT, u, depth))
     sine = select(u < by_precision(u, EPSILON), root, sqrt(y * fma(0.5, df, _SHIFT)))
@@ -83,8 +83,8 @@ def series(depth: Real, u: Real, y: Real, df: Real) -> tuple[Real, Real]:
     # Horner's rule on the power series, as one fraction.
     x, term = 1.0 - y, sine * step
     for j in range(_SHIFT, 0, -1):
-        bottom *= fma(j, step, share)
-        top = fma(x * fma(like(u, j) - 0.5, step, share), top, term * bottom)
+        bottom *= fma(j, step, fraction)
+        top = fma(x * fma(like(u, j) - 0.5, step, fraction), top, term * bottom)
     return top / bottom, sine
 
 
@@ -111,10 +111,10 @@ def scaled_tail(depth: Real, u: Real, y: Real, df: Real, tail_constant: Real) ->
 @kernel(simd=True)
 def _first_guess(p: Real, log_p: Real, df: Real, tail_constant: Real) -> Real:
     """Estimate ``sqrt(depth)``: the smaller of a stretched normal's and the power law's."""
-    step, share = _shifted(df)
+    step, fraction = _shifted(df)
     normal = -ndtri(p) * (SQRT_HALF * INV_SQRT_2PI) / peak(df, tail_constant)
     depth = log(tail_constant * sqrt(step)) - log_p
-    gain = share / (share + step) * (1.0 / sqrt(-expm1(-2.0 * depth / df)) - 1.0)
+    gain = fraction / (fraction + step) * (1.0 / sqrt(-expm1(-2.0 * depth / df)) - 1.0)
     return select(depth > 0.0, minimum(normal, sqrt(depth + log(1.0 + gain))), normal)
 
 
@@ -133,10 +133,10 @@ def _solve(p: Real, df: Real, tail_constant: Real) -> Real:
         hazard = 2.0 * r / (sine * ratio)
         newton = (log(tail_constant * ratio) - fma(r, r, log_p)) / hazard
         slack = select(y > 0.0, 1.0 - (1.0 - y) * minimum(u, _HIDDEN) / y, 0.0)
-        bend = hazard - 2.0 * r + slack / r
-        change = maximum(newton / maximum(fma(0.5 * newton, bend, 1.0), 0.5), -0.5 * r)
+        curvature = hazard - 2.0 * r + slack / r
+        change = maximum(newton / maximum(fma(0.5 * newton, curvature, 1.0), 0.5), -0.5 * r)
         r = select(pending, r + change, r)
-        pending &= abs(change) > by_precision(r, _SETTLED) * r
+        pending &= abs(change) > by_precision(r, _CONVERGED) * r
     return r
 
 
@@ -153,7 +153,7 @@ def _central_quantile(w: Real, df: Real) -> tuple[Real, Real]:
 
 
 @kernel(simd=True)
-def _bend(v: Real, df: Real) -> Real:
+def _cosh_correction(v: Real, df: Real) -> Real:
     """Return ``(2 cosh(v))**-df / exp(-df v) - 1``."""
     return expm1(-df * log1p(exp(-2.0 * v)))
 
@@ -172,10 +172,10 @@ def _flat_quantile(w: Real, df: Real) -> tuple[Real, Real]:
         half, rest = 0.5 * minimum(depth / df, by_precision(w, _STRAIGHT)), zero(depth)
         for i in range(len(rule)):
             v = fma(half, rule[i, 0], half)
-            rest = fma(rule[i, 1] * exp(-df * v), _bend(v, df), rest)
+            rest = fma(rule[i, 1] * exp(-df * v), _cosh_correction(v, df), rest)
         fall = expm1(-depth)
         depth += fma(-df * half, rest, target + fall) / (
-            (1.0 + fall) * (1.0 + _bend(2.0 * half, df))
+            (1.0 + fall) * (1.0 + _cosh_correction(2.0 * half, df))
         )
     s = depth / df
     factor = exp(0.5 * s)

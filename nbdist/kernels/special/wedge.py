@@ -21,14 +21,14 @@ _EDGE = legendre.rules(12, 24)
 _SHORT = legendre.rules(4, 6)
 _NEAR = (6.0, 7.5)  # up to this distance of the vertex, _LONG resolves a fan in its angle
 _CUTOFF = (17.0, 36.0)  # exp(-_CUTOFF) is lost in rounding
-_GONE = 50.0  # Phi(-_GONE) is 0
+_UNDERFLOW = 50.0  # Phi(-_GONE) is 0
 _THIN = 0.125  # a difference that keeps less than this is integrated instead
 
 
 class Wedge(NamedTuple):
     """The event ``X <= h, Y <= k``, for standard normals with correlation `rho`.
 
-    The last four members follow from the first three, but would cancel if they were derived
+    The last four fields follow from the first three, but would cancel if they were derived
     from them. A caller can usually do better. Below, ``s = sqrt(1 - rho**2)``.
     """
 
@@ -210,7 +210,10 @@ def bvn_cdf(h: Real, k: Real, rho: Real) -> Real:
     invalid = isnan(h) | isnan(k) | ~(abs(rho) <= 1.0)
     # With k the lesser, phi(k) carries all that it can of the exponent, and exactly.
     h, k = maximum(h, k) + zero(rho), minimum(h, k) + zero(rho)
-    h, k = minimum(maximum(h, -_GONE), _GONE), minimum(maximum(k, -_GONE), _GONE)
+    h, k = (
+        minimum(maximum(h, -_UNDERFLOW), _UNDERFLOW),
+        minimum(maximum(k, -_UNDERFLOW), _UNDERFLOW),
+    )
     rho += zero(h)
     s = sqrt((1.0 - rho) * (1.0 + rho))
     # At |rho| = 1 the vertex is infinitely far along, unless the two lines are one.
@@ -225,9 +228,9 @@ def bvn_cdf(h: Real, k: Real, rho: Real) -> Real:
 @kernel(simd=True)
 def owens_t(h: Real, a: Real) -> Real:
     """Return Owen's T: the mass of ``x > |h|, 0 < y < a x``."""
-    h = minimum(abs(h), _GONE) + zero(a)
+    h = minimum(abs(h), _UNDERFLOW) + zero(a)
     slope = minimum(abs(a), by_precision(h, HUGE))
-    b = minimum(slope * h, _GONE)
+    b = minimum(slope * h, _UNDERFLOW)
     direct = (slope <= 1.0) & (b <= 1.0)
     value = zero(h)
     if any_lane(direct):

@@ -22,7 +22,7 @@ from nbdist._jit import (
 from nbdist.kernels.special import interval
 from nbdist.kernels.special.elementary import INF, exp, log, log_sum, maximum, minimum
 from nbdist.kernels.special.gaussian import excess, ndtr, ndtri
-from nbdist.kernels.special.interval import GONE, Span, clip, standardise
+from nbdist.kernels.special.interval import MAX_DROP, Span, clip, standardise
 
 _CLOSE = (1 / 5, 1 / 32)  # `_advance` is good to rounding while area (|slope| + 1) is below this
 
@@ -49,7 +49,7 @@ _INVERSE = _inverse_series()
 def _advance(length: Real, slope: Real, scale: Real) -> Real:
     """Return how far it takes to gather a small area, from a point where the weight is 1.
 
-    The area is `length` in data units, and the log-weight falls by `slope` a deviation there.
+    The area is `length` in data units, and the log-weight falls there by `slope` per `scale`.
     """
     y = length / scale
     return length * interval.polyval2(y * y, slope * y, _INVERSE)
@@ -70,7 +70,7 @@ def _area(loc: Real, scale: Real, start: Real, stop: Real) -> Real:
 
 
 @kernel(simd=True)
-def shares(tail: Real, side: Real, span: Span) -> tuple[Real, Real]:
+def near_and_far(tail: Real, side: Real, span: Span) -> tuple[Real, Real]:
     """Return `p` and `q`, the probabilities from a quantile to the near and the far bound."""
     own = side == span.sign
     return select(own, tail, 1.0 - tail), select(own, 1.0 - tail, tail)
@@ -105,7 +105,7 @@ def _through_hazard(p: Real, q: Real, span: Span) -> Real:
     """
     a, mean, fall = span.near, excess(span.near), interval.far_drop(span)
     first = a + mean
-    if any_lane(fall < GONE):
+    if any_lane(fall < MAX_DROP):
         q = fma(p, exp(-fall) * first / (span.far + excess(span.far)), q)
     target = -log(q)
     t = _step(target, first, mean)
@@ -119,7 +119,7 @@ def _through_hazard(p: Real, q: Real, span: Span) -> Real:
 @kernel(simd=True)
 def _from_mode(tail: Real, side: Real, span: Span) -> Real:
     """Return the quantile less the mode, to within the rounding of ``1 / (1 + abs(near))``."""
-    p, q = shares(tail, side, span)
+    p, q = near_and_far(tail, side, span)
     beside, t = span.near >= 0.0, zero(p)
     if any_lane(~beside):
         t = through_cdf(p, q, span, beside)

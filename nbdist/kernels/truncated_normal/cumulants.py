@@ -57,7 +57,11 @@ def _of_wide(span: Span, tilt: Real, mass: Real) -> Moments:
     The means of the Hermite polynomials are terms at the bounds alone, and they are the
     moments of what the law adds to a standard normal.
     """
-    a, b, tilt = -minimum(-span.near, 40.0), minimum(span.far, 40.0), minimum(tilt, interval.GONE)
+    a, b, tilt = (
+        -minimum(-span.near, 40.0),
+        minimum(span.far, 40.0),
+        minimum(tilt, interval.MAX_DROP),
+    )
     near, far = exp(-0.5 * a * a) / mass, exp(-0.5 * b * b) / mass
     h1 = -near * expm1(-tilt)
     h3 = fma(a, a, -1.0) * h1 - 2.0 * tilt * far
@@ -82,9 +86,9 @@ def moments(loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Mom
         first, second, third, fourth = _of_wide(span, tilt, mass)
     else:
         a, sign = span.near, span.sign
-        reach = minimum(2.0 * _DEPTH / (a + hypot(a, sqrt(2.0 * _DEPTH))), span.width)
-        origin, length = interval.clip(loc, lower, upper), scale * reach
-        first, second, third, fourth = _of_falling(a * reach, reach * reach)
-    spread = sqrt(second)
-    skewness = sign * third / (second * spread) + 0.0  # a symmetric law's is 0, not -0
-    return fma(sign * length, first, origin), length * spread, skewness, fourth / (second * second)
+        extent = minimum(2.0 * _DEPTH / (a + hypot(a, sqrt(2.0 * _DEPTH))), span.width)
+        origin, length = interval.clip(loc, lower, upper), scale * extent
+        first, second, third, fourth = _of_falling(a * extent, extent * extent)
+    std = sqrt(second)
+    skewness = sign * third / (second * std) + 0.0  # a symmetric law's is 0, not -0
+    return fma(sign * length, first, origin), length * std, skewness, fourth / (second * second)

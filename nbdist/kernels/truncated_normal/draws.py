@@ -9,12 +9,12 @@ import numpy as np
 from nbdist._jit import Mask, Real, any_lane, fma, kernel, like, select, sqrt, zero
 from nbdist.kernels import random
 from nbdist.kernels.random import Stream
-from nbdist.kernels.shared.truncated_quantile import shares, through_cdf
 from nbdist.kernels.special import interval
 from nbdist.kernels.special.elementary import bounded, exp, log
-from nbdist.kernels.special.interval import GONE, Span, clip
+from nbdist.kernels.special.interval import MAX_DROP, Span, clip
+from nbdist.kernels.truncated_normal.quantiles import near_and_far, through_cdf
 
-_REMOTE = 3.5  # deviations out, from where inversion loses four bits
+_REMOTE = 3.5  # standard deviations out, from where inversion loses four bits
 _NARROW = 0.125  # the same, for the width in units of the density's own length
 _ONE = np.uint64(1)
 
@@ -35,7 +35,7 @@ def _variates(stream: Stream, attempt: int) -> Variates:
 def _from_rayleigh(p: Real, q: Real, u: Real, span: Span) -> tuple[Real, Mask]:
     """Propose ``z - near`` from ``z phi(z)``, and tell if it is rejected (Marsaglia 1964)."""
     fall = interval.far_drop(span)
-    if any_lane(fall < GONE):
+    if any_lane(fall < MAX_DROP):
         q = fma(p, exp(-fall), q)
     inverse = 1.0 / span.near
     twice = -2.0 * log(q) * inverse
@@ -51,7 +51,7 @@ def _propose(
     (tail, side, u), (loc, scale, lower, upper) = variates, law
     mode = clip(loc, lower, upper)
     if any_lane(remote):
-        p, q = shares(tail, side, span)
+        p, q = near_and_far(tail, side, span)
         t, rejected = _from_rayleigh(p, q, u, span)
         x = select(remote, fma(span.sign * scale, t, mode), x)
         remote &= rejected
@@ -81,7 +81,7 @@ def draw(stream: Stream, loc: Real, scale: Real, lower: Real, upper: Real) -> Re
     remote = (span.near > _REMOTE) & ~narrow
     x = zero(tail)
     if any_lane(~(narrow | remote)):
-        p, q = shares(tail, side, span)
+        p, q = near_and_far(tail, side, span)
         t = through_cdf(p, q, span, narrow | remote)
         x = fma(span.sign * scale, t, clip(loc, lower, upper))
     x, narrow, remote = _propose(variates, law, span, x, narrow, remote)

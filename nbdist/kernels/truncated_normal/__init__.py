@@ -5,9 +5,7 @@ that neither the weight nor its integral vanishes however far out the interval l
 """
 
 from nbdist._jit import Mask, Real, any_lane, by_precision, kernel, like, select
-from nbdist.kernels.shared import truncated_quantile
-from nbdist.kernels.shared.truncated_draw import draw as draw
-from nbdist.kernels.shared.truncated_moments import moments
+from nbdist.kernels.shared.moments import variance_from_std
 from nbdist.kernels.special import interval
 from nbdist.kernels.special.elementary import (
     INF,
@@ -22,6 +20,9 @@ from nbdist.kernels.special.elementary import (
 )
 from nbdist.kernels.special.interval import clip
 from nbdist.kernels.special.interval import mass as mass
+from nbdist.kernels.truncated_normal.cumulants import moments
+from nbdist.kernels.truncated_normal.draws import draw as draw
+from nbdist.kernels.truncated_normal.quantiles import quantile
 
 
 @kernel(simd=True)
@@ -56,16 +57,16 @@ def _smaller_tail(
     That tail's probability is ``exp(-fall) * factor``.
     """
     x, mode = clip(x, lower, upper), clip(loc, lower, upper)
-    # The middle of the interval's part within `reach` of the mode is close to the median.
-    reach = scale * (1.4 / (1.0 + abs(mode - loc) / scale))
-    middle = 0.5 * minimum(upper - mode, reach) - 0.5 * minimum(mode - lower, reach)
+    # The middle of the interval's part within `radius` of the mode is close to the median.
+    radius = scale * (1.4 / (1.0 + abs(mode - loc) / scale))
+    middle = 0.5 * minimum(upper - mode, radius) - 0.5 * minimum(mode - lower, radius)
     below = (x - mode <= middle) & (x < upper)
     start, stop = select(below, lower, x), select(below, x, upper)
     fall = interval.drop(clip(loc, start, stop), loc, scale, mode)
     length, unit = interval.unit(scale, start, stop), interval.unit(scale, lower, upper)
-    tiny, share = by_precision(x, TINY), length / unit
+    tiny, fraction = by_precision(x, TINY), length / unit
     ratio = interval.mass(loc, scale, start, stop) / maximum(mass, tiny)
-    factor, subnormal = share * ratio, (share < tiny) & (start < stop)
+    factor, subnormal = fraction * ratio, (fraction < tiny) & (start < stop)
     if any_lane(subnormal):
         fall = select(subnormal, fall + (log(unit) - log(length)) - log(ratio), fall)
         factor = select(subnormal, 1.0, factor)
@@ -101,7 +102,7 @@ def _quantile(
 ) -> Real:
     """Return the quantile with `p` below it if `side` is 1, and above it if -1."""
     tail, own = minimum(p, 1.0 - p), select(p > 0.5, -side, side)
-    x = truncated_quantile.quantile(tail, own, loc, scale, lower, upper, mass)
+    x = quantile(tail, own, loc, scale, lower, upper, mass)
     return select((p >= 0.0) & (p <= 1.0), x, NAN)
 
 
@@ -164,6 +165,9 @@ def std(loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
     return moments(loc, scale, lower, upper, mass)[1]
 
 
+var = variance_from_std
+
+
 @kernel
 def skewness(loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
     return moments(loc, scale, lower, upper, mass)[2]
@@ -172,3 +176,8 @@ def skewness(loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Re
 @kernel
 def excess_kurtosis(loc: Real, scale: Real, lower: Real, upper: Real, mass: Real) -> Real:
     return moments(loc, scale, lower, upper, mass)[3]
+
+
+@kernel(simd=True)
+def entropy(log_normalizer: Real, mean_drop: Real) -> Real:
+    return log_normalizer + mean_drop
