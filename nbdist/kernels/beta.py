@@ -7,7 +7,7 @@ from nbdist._jit import Mask, Real, any_lane, kernel, like, select, sqrt
 from nbdist.kernels import random
 from nbdist.kernels.gamma import PEAKED, unit_entropy
 from nbdist.kernels.random import Stream
-from nbdist.kernels.shared.tails import cdfs
+from nbdist.kernels.shared.tails import cdfs, quantiles
 from nbdist.kernels.special import gamma, incomplete, inversion, saddle
 from nbdist.kernels.special.elementary import (
     INF,
@@ -79,15 +79,12 @@ cdf, sf, logcdf, logsf = cdfs(_tail)
 
 
 @kernel(simd=True)
-def ppf(p: Real, a: Real, b: Real) -> Real:
+def _quantile(p: Real, upper: bool, a: Real, b: Real) -> Real:
     a, b, _ = _halved_if_huge(a, b)
-    return inversion.beta_quantile(p, False, a, b)
+    return inversion.beta_quantile(p, upper, a, b)
 
 
-@kernel(simd=True)
-def isf(p: Real, a: Real, b: Real) -> Real:
-    a, b, _ = _halved_if_huge(a, b)
-    return inversion.beta_quantile(p, True, a, b)
+ppf, isf = quantiles(_quantile)
 
 
 @kernel(simd=True)

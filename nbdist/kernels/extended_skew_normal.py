@@ -6,6 +6,7 @@ from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import one_sided, skew
 from nbdist.kernels.shared.moments import variance_from_std
 from nbdist.kernels.shared.skew import UNRESTRICTED, Shape
+from nbdist.kernels.shared.tails import cdfs, quantiles
 from nbdist.kernels.special.elementary import (
     INF,
     bounded,
@@ -40,23 +41,15 @@ def _shifted(z: Real, shape: Shape) -> Real:
 
 
 @kernel(simd=True)
-def _place(x: Real, loc: Real, scale: Real, shape: Shape) -> tuple[Real, Real]:
-    """Return z and y."""
-    z = standardize(x, loc, scale)
-    return skew.finite(z), skew.finite(_shifted(z, shape))
-
-
-@kernel(simd=True)
-def _quantile(p: Real, shape: Shape, above: bool) -> Real:
-    z, y = skew.quantile(p, shape, above)
-    # The smaller of the two has gathered less rounding, and near the edge each ulp counts.
-    return select(abs(y) < 0.5 * abs(z), -_shifted(-y, shape), z)
+def locate(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> skew.Point:
+    """Return x as a point of the standard law."""
+    z, shape = standardize(x, loc, scale), skew.law(delta, spread, tau)
+    return skew.finite(z), skew.finite(_shifted(z, shape)), shape
 
 
 @kernel(simd=True)
 def log_weight(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
+    z, y, shape = locate(x, loc, scale, delta, spread, tau)
     return skew.log_weight(z, y, shape)
 
 
@@ -99,47 +92,23 @@ def draw(stream: Stream, loc: Real, scale: Real, delta: Real, spread: Real, tau:
 
 
 @kernel(simd=True)
-def cdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+def quantile(
+    p: Real, upper: bool, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real
+) -> Real:
+    """Return the point that leaves `p` above it if `upper`, and otherwise below it."""
     shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
-    return skew.probability(z, y, shape, False)
+    z, y = skew.quantile(p, shape, upper)
+    # The smaller of the two has gathered less rounding, and near the edge each ulp counts.
+    return fma(scale, select(abs(y) < 0.5 * abs(z), -_shifted(-y, shape), z), loc)
 
 
-@kernel(simd=True)
-def sf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
-    return skew.probability(z, y, shape, True)
-
-
-@kernel(simd=True)
-def logcdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
-    return skew.log_probability(z, y, shape, False)
-
-
-@kernel(simd=True)
-def logsf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
-    return skew.log_probability(z, y, shape, True)
-
-
-@kernel(simd=True)
-def ppf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    return fma(scale, _quantile(p, skew.law(delta, spread, tau), False), loc)
-
-
-@kernel(simd=True)
-def isf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    return fma(scale, _quantile(p, skew.law(delta, spread, tau), True), loc)
+cdf, sf, logcdf, logsf = cdfs(locate, (skew.probability, skew.log_probability))
+ppf, isf = quantiles(quantile)
 
 
 @kernel(simd=True)
 def grad_logpdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
+    z, y, shape = locate(x, loc, scale, delta, spread, tau)
     return select(abs(x) == INF, -x, skew.slope(z, y, shape) / scale)
 
 
@@ -147,8 +116,7 @@ def grad_logpdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau:
 def score(
     x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real, log_normalizer: Real
 ) -> tuple[Real, Real, Real, Real, Real]:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
+    z, y, shape = locate(x, loc, scale, delta, spread, tau)
     slope, hazard = skew.slope(z, y, shape), inverse_mills(skew.argument(y, shape))
     stretch = delta / spread * delta / (1.0 + spread)  # sqrt(1 + alpha**2) - 1
     d_tau = fma(stretch, hazard, skew.latent_change(y, shape)[0])

@@ -7,7 +7,7 @@ scaled to be 1 at the mode, so that nothing cancels however large the shape.
 from nbdist._jit import Real, fma, kernel, select, sqrt, zero
 from nbdist.kernels import random
 from nbdist.kernels.random import Stream
-from nbdist.kernels.shared.tails import cdfs
+from nbdist.kernels.shared.tails import cdfs, quantiles
 from nbdist.kernels.special import gamma, incomplete, inversion, saddle
 from nbdist.kernels.special.elementary import LOG_2PI, log, times_exp, weighted
 from nbdist.kernels.special.incomplete import Tail
@@ -74,14 +74,7 @@ def _quantile(p: Real, upper: bool, shape: Real, scale: Real) -> Real:
     return times_exp(scale, zero(u) + 1.0, u) * (1.0 + change)
 
 
-@kernel(simd=True)
-def ppf(p: Real, shape: Real, scale: Real) -> Real:
-    return _quantile(p, False, shape, scale)
-
-
-@kernel(simd=True)
-def isf(p: Real, shape: Real, scale: Real) -> Real:
-    return _quantile(p, True, shape, scale)
+ppf, isf = quantiles(_quantile)
 
 
 @kernel(simd=True)

@@ -8,7 +8,7 @@ from nbdist.kernels import random
 from nbdist.kernels.gamma import unit_entropy
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared.moments import heavy_tailed, variance_from_std
-from nbdist.kernels.shared.tails import cdfs, mirrored
+from nbdist.kernels.shared.tails import cdfs, mirrored, quantiles
 from nbdist.kernels.special import gamma, incomplete, inversion, saddle
 from nbdist.kernels.special.elementary import INF, log, maximum, times_exp
 from nbdist.kernels.special.incomplete import Tail
@@ -49,14 +49,7 @@ def _quantile(p: Real, upper: bool, shape: Real, scale: Real) -> Real:
     return times_exp(scale, zero(u) + 1.0, -u) / (1.0 + change)
 
 
-@kernel(simd=True)
-def ppf(p: Real, shape: Real, scale: Real) -> Real:
-    return _quantile(p, False, shape, scale)
-
-
-@kernel(simd=True)
-def isf(p: Real, shape: Real, scale: Real) -> Real:
-    return _quantile(p, True, shape, scale)
+ppf, isf = quantiles(_quantile)
 
 
 @kernel(simd=True)

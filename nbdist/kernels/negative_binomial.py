@@ -11,7 +11,7 @@ from nbdist.kernels import poisson, random
 from nbdist.kernels.poisson import log_normalizer as log_normalizer
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import counts
-from nbdist.kernels.shared.tails import cdfs, mirrored
+from nbdist.kernels.shared.tails import cdfs, mirrored, quantiles
 from nbdist.kernels.special import gamma, incomplete, inversion, saddle
 from nbdist.kernels.special.elementary import (
     EPSILON,
@@ -102,14 +102,7 @@ def _quantile(p: Real, upper: bool, mean: Real, dispersion: Real) -> Real:
     return inversion.count_quantile(_tail_of, law, p, upper, _moments(mean, dispersion), last)
 
 
-@kernel(simd=True)
-def ppf(p: Real, mean: Real, dispersion: Real) -> Real:
-    return _quantile(p, False, mean, dispersion)
-
-
-@kernel(simd=True)
-def isf(p: Real, mean: Real, dispersion: Real) -> Real:
-    return _quantile(p, True, mean, dispersion)
+ppf, isf = quantiles(_quantile)
 
 
 @kernel(simd=True)

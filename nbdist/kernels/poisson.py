@@ -4,7 +4,7 @@ from nbdist._jit import Real, any_lane, fma, kernel, select, sqrt, zero
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import counts
 from nbdist.kernels.shared.counts import FEW, LARGEST
-from nbdist.kernels.shared.tails import cdfs, mirrored
+from nbdist.kernels.shared.tails import cdfs, mirrored, quantiles
 from nbdist.kernels.special import incomplete, inversion, saddle
 from nbdist.kernels.special.elementary import INF, NAN, maximum, minimum
 from nbdist.kernels.special.incomplete import Tail
@@ -58,14 +58,7 @@ def _quantile(p: Real, upper: bool, rate: Real) -> Real:
     return inversion.count_quantile(_tail, rate, p, upper, _moments(rate), last)
 
 
-@kernel(simd=True)
-def ppf(p: Real, rate: Real) -> Real:
-    return _quantile(p, False, rate)
-
-
-@kernel(simd=True)
-def isf(p: Real, rate: Real) -> Real:
-    return _quantile(p, True, rate)
+ppf, isf = quantiles(_quantile)
 
 
 @kernel(simd=True)

@@ -5,6 +5,7 @@ from nbdist.kernels import extended_skew_normal as extended
 from nbdist.kernels import random
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import skew
+from nbdist.kernels.shared.tails import cdfs, quantiles
 from nbdist.kernels.special.elementary import bounded, log, standardize
 from nbdist.kernels.special.gaussian import inverse_mills, log_ndtr
 
@@ -37,33 +38,17 @@ def draw(stream: Stream, loc: Real, scale: Real, delta: Real, spread: Real) -> R
 
 
 @kernel(simd=True)
-def cdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
-    return extended.cdf(x, loc, scale, delta, spread, zero(delta))
+def _locate(x: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> skew.Point:
+    return extended.locate(x, loc, scale, delta, spread, zero(delta))
 
 
 @kernel(simd=True)
-def sf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
-    return extended.sf(x, loc, scale, delta, spread, zero(delta))
+def _quantile(p: Real, upper: bool, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
+    return extended.quantile(p, upper, loc, scale, delta, spread, zero(delta))
 
 
-@kernel(simd=True)
-def logcdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
-    return extended.logcdf(x, loc, scale, delta, spread, zero(delta))
-
-
-@kernel(simd=True)
-def logsf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
-    return extended.logsf(x, loc, scale, delta, spread, zero(delta))
-
-
-@kernel(simd=True)
-def ppf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
-    return extended.ppf(p, loc, scale, delta, spread, zero(delta))
-
-
-@kernel(simd=True)
-def isf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real) -> Real:
-    return extended.isf(p, loc, scale, delta, spread, zero(delta))
+cdf, sf, logcdf, logsf = cdfs(_locate, (skew.probability, skew.log_probability))
+ppf, isf = quantiles(_quantile)
 
 
 @kernel(simd=True)

@@ -8,6 +8,7 @@ from nbdist.kernels import extended_skew_normal, random
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import one_sided, skew
 from nbdist.kernels.shared.moments import variance_from_std
+from nbdist.kernels.shared.tails import cdfs, quantiles
 from nbdist.kernels.special.elementary import INF, LOG_2, bounded, hypot, log, standardize
 
 _LARGE = 2.0**100 + 2.0**76  # halfway between two float32, so no rounding takes an alpha across
@@ -34,21 +35,22 @@ def spread(alpha: Real, scale: Real, width: Real) -> Real:
 
 
 @kernel(simd=True)
-def _place(x: Real, alpha: Real, loc: Real, width: Real, tau: Real) -> tuple[Real, Real]:
-    """Return z and y."""
+def _locate(
+    x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
+) -> skew.Point:
+    """Return x as a point of the standard law."""
     x, alpha, loc = unit(alpha) * x, unit(alpha) * alpha, unit(alpha) * loc
     z, y = fma(-alpha, tau, x - loc) / width, standardize(x, loc, width)
     if any_lane(~isfinite(z)):
         z = select(isfinite(z), z, fma(-alpha / width, tau, y))
-    return skew.finite(z), skew.finite(y)
+    return skew.finite(z), skew.finite(y), skew.law(delta, spread, tau)
 
 
 @kernel(simd=True)
 def log_weight(
     x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
 ) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, alpha, loc, width, shape.tau)
+    z, y, shape = _locate(x, alpha, loc, width, delta, spread, tau)
     return skew.log_weight(z, y, shape)
 
 
@@ -79,55 +81,22 @@ def draw(stream: Stream, alpha: Real, loc: Real, scale: Real, tau: Real) -> Real
 
 
 @kernel(simd=True)
-def cdf(x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, alpha, loc, width, shape.tau)
-    return skew.probability(z, y, shape, False)
-
-
-@kernel(simd=True)
-def sf(x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, alpha, loc, width, shape.tau)
-    return skew.probability(z, y, shape, True)
-
-
-@kernel(simd=True)
-def logcdf(
-    x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
+def _quantile(
+    p: Real, upper: bool, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
 ) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, alpha, loc, width, shape.tau)
-    return skew.log_probability(z, y, shape, False)
-
-
-@kernel(simd=True)
-def logsf(
-    x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
-) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, alpha, loc, width, shape.tau)
-    return skew.log_probability(z, y, shape, True)
-
-
-@kernel(simd=True)
-def ppf(p: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    y = skew.quantile(p, skew.law(delta, spread, tau), False)[1]
+    y = skew.quantile(p, skew.law(delta, spread, tau), upper)[1]
     return fma(width, y, unit(alpha) * loc) / unit(alpha)
 
 
-@kernel(simd=True)
-def isf(p: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    y = skew.quantile(p, skew.law(delta, spread, tau), True)[1]
-    return fma(width, y, unit(alpha) * loc) / unit(alpha)
+cdf, sf, logcdf, logsf = cdfs(_locate, (skew.probability, skew.log_probability))
+ppf, isf = quantiles(_quantile)
 
 
 @kernel(simd=True)
 def grad_logpdf(
     x: Real, alpha: Real, loc: Real, width: Real, delta: Real, spread: Real, tau: Real
 ) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, alpha, loc, width, shape.tau)
+    z, y, shape = _locate(x, alpha, loc, width, delta, spread, tau)
     return select(abs(x) == INF, -x, unit(alpha) * skew.slope(z, y, shape) / width)
 
 
@@ -143,8 +112,7 @@ def score(
     log_normalizer: Real,
 ) -> tuple[Real, Real, Real, Real, Real]:
     """Each derivative is that of the joint density of x and U, averaged over U given x."""
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, alpha, loc, width, shape.tau)
+    z, y, shape = _locate(x, alpha, loc, width, delta, spread, tau)
     hazard, mean = skew.latent(skew.argument(y, shape))
     d_alpha = fma(spread * z, mean, -delta) / width
     d_scale = (

@@ -105,6 +105,8 @@ def _exchange(
     inverse = 1.0 / pivot
     for i in range(rows):
         side, side_exponent = _pick(Y[i], exponents[i], column)
+        # A row with 0 in the pivot's column must not be rounded, as other lanes may skip it.
+        divisor, reciprocal = select(side == 0.0, 1.0, pivot), select(side == 0.0, 1.0, inverse)
         for j in range(m if any_lane(side != 0.0) else 0):
             own_exponent = select(column == j, _ZERO, exponents[i, j])
             fill_exponent = (side_exponent - pivot_exponent) + top_exponents[j]
@@ -113,10 +115,8 @@ def _exchange(
             factor = top[j] * pow2(maximum(fill_exponent - common, _NEGLIGIBLE))
             # Kahan's 2 x 2 determinant, so that a matrix of rank one leaves exact zeros.
             fill = side * factor
-            value = (fma(own, pivot, -fill) - fma(side, factor, -fill)) * inverse
-            mantissa, exponent = split(value, common)
-            Y[i, j] = select(side == 0.0, Y[i, j], mantissa)
-            exponents[i, j] = select(side == 0.0, exponents[i, j], exponent)
+            value = (fma(own, divisor, -fill) - fma(side, factor, -fill)) * reciprocal
+            Y[i, j], exponents[i, j] = split(value, common)
     return pivot, pivot_exponent
 
 

@@ -57,6 +57,10 @@ class Shape(NamedTuple):
     tau: Real
 
 
+Point = tuple[Real, Real, Shape]
+"""A point as z and as y, with the law."""
+
+
 @kernel(simd=True)
 def law(delta: Real, spread: Real, tau: Real) -> Shape:
     """Return the law, kept off the extremes at which its formulas would give NaN."""
@@ -174,16 +178,18 @@ def _lesser_tail(z: Real, y: Real, shape: Shape) -> tuple[Real, Real, Mask]:
 
 
 @kernel(simd=True)
-def probability(z: Real, y: Real, shape: Shape, above: bool) -> Real:
+def probability(point: Point, above: bool) -> Real:
     """Return ``P(Y > y)`` if `above`, else ``P(Y <= y)``."""
+    z, y, shape = point
     factor, depth, upper = _lesser_tail(z, y, shape)
     tail = factor * exp(-depth)
     return select(isnan(y), y, select(upper ^ above, 1.0 - tail, tail))
 
 
 @kernel(simd=True)
-def log_probability(z: Real, y: Real, shape: Shape, above: bool) -> Real:
+def log_probability(point: Point, above: bool) -> Real:
     """Return the logarithm of `probability`."""
+    z, y, shape = point
     factor, depth, upper = _lesser_tail(z, y, shape)
     tail = factor * exp(-depth)
     rest, other = 1.0 - tail, upper ^ above
