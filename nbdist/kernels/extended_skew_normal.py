@@ -4,7 +4,9 @@ from nbdist._jit import Real, any_lane, copysign, fma, isfinite, kernel, select
 from nbdist.kernels import random
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import one_sided, skew
+from nbdist.kernels.shared.moments import variance_from_std
 from nbdist.kernels.shared.skew import UNRESTRICTED, Shape
+from nbdist.kernels.shared.tails import cdfs, quantiles
 from nbdist.kernels.special.elementary import (
     INF,
     bounded,
@@ -32,30 +34,22 @@ def spread(alpha: Real) -> Real:
 def _shifted(z: Real, shape: Shape) -> Real:
     """Return ``z + delta tau``."""
     delta, spread, tau = shape
-    # Near 1, the rounding of delta would move the wall; 1 - |delta| is known better.
+    # Near 1, the rounding of delta would move the edge; 1 - |delta| is known better.
     signed = select(delta > 0.0, tau, -tau)
     shortfall = spread * spread / (1.0 + abs(delta))
     return select(abs(delta) > 0.75, fma(-signed, shortfall, z + signed), fma(delta, tau, z))
 
 
 @kernel(simd=True)
-def _place(x: Real, loc: Real, scale: Real, shape: Shape) -> tuple[Real, Real]:
-    """Return z and y."""
-    z = standardize(x, loc, scale)
-    return skew.finite(z), skew.finite(_shifted(z, shape))
-
-
-@kernel(simd=True)
-def _quantile(p: Real, shape: Shape, above: bool) -> Real:
-    z, y = skew.quantile(p, shape, above)
-    # The smaller of the two has gathered less rounding, and by the wall each ulp counts.
-    return select(abs(y) < 0.5 * abs(z), -_shifted(-y, shape), z)
+def locate(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> skew.Point:
+    """Return x as a point of the standard law."""
+    z, shape = standardize(x, loc, scale), skew.law(delta, spread, tau)
+    return skew.finite(z), skew.finite(_shifted(z, shape)), shape
 
 
 @kernel(simd=True)
 def log_weight(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
+    z, y, shape = locate(x, loc, scale, delta, spread, tau)
     return skew.log_weight(z, y, shape)
 
 
@@ -71,8 +65,8 @@ def logpdf(x: Real, alpha: Real, loc: Real, scale: Real, tau: Real) -> Real:
 
 
 @kernel(simd=True, inline=False)
-def _clear_wall(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    """Return the first point from `x` on, away from the wall, whose log-density is finite.
+def _move_off_edge(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    """Return the first point from `x` on, away from the edge, whose log-density is finite.
 
     If there is none within the rounding of a draw, `x` stays.
     """
@@ -91,54 +85,30 @@ def draw(stream: Stream, loc: Real, scale: Real, delta: Real, spread: Real, tau:
     bound = minimum(tau, UNRESTRICTED)
     shift = one_sided.draw(stream, 0, bound) - bound
     x = bounded(fma(scale, fma(delta, shift, spread * random.normal(stream, 1)), loc))
-    sheer = skew.is_sheer(spread, bound)
-    if any_lane(sheer):
-        x = select(sheer, _clear_wall(x, loc, scale, delta, spread, tau), x)
+    sharp = skew.is_sheer(spread, bound)
+    if any_lane(sharp):
+        x = select(sharp, _move_off_edge(x, loc, scale, delta, spread, tau), x)
     return x
 
 
 @kernel(simd=True)
-def cdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+def quantile(
+    p: Real, upper: bool, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real
+) -> Real:
+    """Return the point that leaves `p` above it if `upper`, and otherwise below it."""
     shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
-    return skew.probability(z, y, shape, False)
+    z, y = skew.quantile(p, shape, upper)
+    # The smaller of the two has gathered less rounding, and near the edge each ulp counts.
+    return fma(scale, select(abs(y) < 0.5 * abs(z), -_shifted(-y, shape), z), loc)
 
 
-@kernel(simd=True)
-def sf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
-    return skew.probability(z, y, shape, True)
-
-
-@kernel(simd=True)
-def logcdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
-    return skew.log_probability(z, y, shape, False)
-
-
-@kernel(simd=True)
-def logsf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
-    return skew.log_probability(z, y, shape, True)
-
-
-@kernel(simd=True)
-def ppf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    return fma(scale, _quantile(p, skew.law(delta, spread, tau), False), loc)
-
-
-@kernel(simd=True)
-def isf(p: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    return fma(scale, _quantile(p, skew.law(delta, spread, tau), True), loc)
+cdf, sf, logcdf, logsf = cdfs(locate, (skew.probability, skew.log_probability))
+ppf, isf = quantiles(quantile)
 
 
 @kernel(simd=True)
 def grad_logpdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
+    z, y, shape = locate(x, loc, scale, delta, spread, tau)
     return select(abs(x) == INF, -x, skew.slope(z, y, shape) / scale)
 
 
@@ -146,10 +116,28 @@ def grad_logpdf(x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau:
 def score(
     x: Real, loc: Real, scale: Real, delta: Real, spread: Real, tau: Real, log_normalizer: Real
 ) -> tuple[Real, Real, Real, Real, Real]:
-    shape = skew.law(delta, spread, tau)
-    z, y = _place(x, loc, scale, shape)
+    z, y, shape = locate(x, loc, scale, delta, spread, tau)
     slope, hazard = skew.slope(z, y, shape), inverse_mills(skew.argument(y, shape))
     stretch = delta / spread * delta / (1.0 + spread)  # sqrt(1 + alpha**2) - 1
     d_tau = fma(stretch, hazard, skew.latent_change(y, shape)[0])
     value = skew.log_weight(z, y, shape) - log_normalizer
     return value, hazard * y, -slope / scale, -fma(z, slope, 1.0) / scale, d_tau
+
+
+@kernel(simd=True)
+def mean(loc: Real, scale: Real, delta: Real, tau: Real) -> Real:
+    return loc + scale * delta * inverse_mills(tau)
+
+
+@kernel(simd=True)
+def std(scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    return scale * skew.std(delta, spread, tau)
+
+
+var = variance_from_std
+skewness, excess_kurtosis = skew.skewness, skew.excess_kurtosis
+
+
+@kernel(simd=True)
+def entropy(scale: Real, delta: Real, spread: Real, tau: Real) -> Real:
+    return log(scale) + skew.entropy(delta, spread, tau)

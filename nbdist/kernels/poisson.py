@@ -4,9 +4,9 @@ from nbdist._jit import Real, any_lane, fma, kernel, select, sqrt, zero
 from nbdist.kernels.random import Stream
 from nbdist.kernels.shared import counts
 from nbdist.kernels.shared.counts import FEW, LARGEST
-from nbdist.kernels.shared.tails import cdfs, mirrored
+from nbdist.kernels.shared.tails import cdfs, mirrored, quantiles
 from nbdist.kernels.special import incomplete, inversion, saddle
-from nbdist.kernels.special.elementary import INF, maximum, minimum
+from nbdist.kernels.special.elementary import INF, NAN, maximum, minimum
 from nbdist.kernels.special.incomplete import Tail
 
 
@@ -58,14 +58,7 @@ def _quantile(p: Real, upper: bool, rate: Real) -> Real:
     return inversion.count_quantile(_tail, rate, p, upper, _moments(rate), last)
 
 
-@kernel(simd=True)
-def ppf(p: Real, rate: Real) -> Real:
-    return _quantile(p, False, rate)
-
-
-@kernel(simd=True)
-def isf(p: Real, rate: Real) -> Real:
-    return _quantile(p, True, rate)
+ppf, isf = quantiles(_quantile)
 
 
 @kernel(simd=True)
@@ -75,8 +68,26 @@ def score(k: Real, rate: Real, log_weight: Real) -> tuple[Real, Real]:
 
 @kernel(simd=True)
 def boundary_score(k: Real, rate: Real) -> tuple[Real]:
-    """Return the slope of a probability that is 0, which a mixture needs."""
+    """Return the derivative of a probability that is 0, which a mixture needs."""
     return (counts.first_slope(k, rate),)
+
+
+@kernel(simd=True)
+def mean(rate: Real) -> Real:
+    return rate
+
+
+var = mean
+
+
+@kernel(simd=True)
+def skewness(rate: Real) -> Real:
+    return select(rate > 0.0, 1.0 / sqrt(rate), NAN)
+
+
+@kernel(simd=True)
+def excess_kurtosis(rate: Real) -> Real:
+    return select(rate > 0.0, 1.0 / rate, NAN)
 
 
 @kernel
