@@ -94,7 +94,7 @@ def _is_square(A: Array, d: int) -> bool:
 
 
 @kernel
-def _spoils(out: Array | None, like_it: Array, other: Array | None) -> bool:
+def _overlaps(out: Array | None, like_it: Array, other: Array | None) -> bool:
     """Tell whether `out` overlaps an input, other than by being the one of its shape."""
     if out is None:
         return False
@@ -104,7 +104,7 @@ def _spoils(out: Array | None, like_it: Array, other: Array | None) -> bool:
 @kernel(allocates=True)
 def _cholesky(A: Array, out: Array) -> Array:
     result = empty_for(out, A.shape, _unit(A))
-    if _is_square(A, len(result)) and _is_square(result, len(A)) and not _spoils(out, A, None):
+    if _is_square(A, len(result)) and _is_square(result, len(A)) and not _overlaps(out, A, None):
         checked.cholesky(A, result)
     else:
         fill_nan(result)
@@ -127,7 +127,7 @@ def cholesky(A: ArrayLike, out: Out = None) -> Floats:
 @kernel(allocates=True)
 def _solve_triangular(L: Array, b: Array, trans: bool, out: Array) -> Array:
     result = empty_for(out, b.shape, _unit(L, b))
-    if not (_is_square(L, len(b)) and len(result) == len(b)) or _spoils(out, b, L):
+    if not (_is_square(L, len(b)) and len(result) == len(b)) or _overlaps(out, b, L):
         fill_nan(result)
     elif trans:
         checked.solve_upper(b, L, result)
@@ -147,7 +147,7 @@ def solve_triangular(L: ArrayLike, b: ArrayLike, trans: bool = False, out: Out =
 @kernel(allocates=True)
 def _cho_solve(L: Array, b: Array, out: Array) -> Array:
     result = empty_for(out, b.shape, _unit(L, b))
-    if _is_square(L, len(b)) and len(result) == len(b) and not _spoils(out, b, L):
+    if _is_square(L, len(b)) and len(result) == len(b) and not _overlaps(out, b, L):
         checked.cho_solve(b, L, result)
     else:
         fill_nan(result)
@@ -174,7 +174,7 @@ def cho_logdet(L: ArrayLike) -> Floats:
 @kernel(allocates=True)
 def _logdet(A: Array, work: Array) -> Real:
     scratch = empty_for(work, A.size, _unit(A))
-    if not (_is_square(A, len(A)) and scratch.size >= A.size) or _spoils(work, A, None):
+    if not (_is_square(A, len(A)) and scratch.size >= A.size) or _overlaps(work, A, None):
         return like(scratch, NAN)
     return checked.logdet(A, scratch)
 
@@ -191,7 +191,7 @@ def logdet(A: ArrayLike, work: Out = None) -> Floats:
 @kernel(allocates=True)
 def _cho_update(L: Array, v: Array, sign: int, out: Array) -> Array:
     result = empty_for(out, L.shape, _unit(L, v))
-    if _is_square(L, len(v)) and _is_square(result, len(v)) and not _spoils(out, L, v):
+    if _is_square(L, len(v)) and _is_square(result, len(v)) and not _overlaps(out, L, v):
         checked.cho_update(L, v, like(result, sign), result)
     else:
         fill_nan(result)

@@ -112,6 +112,7 @@ class _Binder(Source):
         self.simd = all(each.simd for each in (*called, *self.parts.values()))
         self.simd &= getattr(kind.support.accepts, "simd", True)
         self.units = sum(f.work for f in called) + sum(p.units for p in self.parts.values())
+        self.units += sum(kind.forms[name].unpack.work for name in self.asked if name in kind.forms)
         self.used = 0
         self.part_scratch = {name: self.scratch(part.units) for name, part in self.parts.items()}
         self.out_rank = len(kind.axes_of(self.name))
@@ -150,7 +151,9 @@ class _Binder(Source):
             fields = kind.fields_for([name])
             return self.call(self.parts[name], *fields, self.part_scratch[name], place)
         if name in kind.forms:
-            return self.call(kind.forms[name].unpack, *kind.fields_for([name]))
+            unpack, fields = kind.forms[name].unpack, kind.fields_for([name])
+            scratch = [self.scratch(unpack.work)] if unpack.work else []
+            return self.call(unpack, *fields, *scratch)
         if name in self.asked:
             return name if kind.fields_for([name]) else self.refer(kind.details[name])
         if name == "rounding":

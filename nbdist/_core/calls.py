@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbdist._core.binding import LOG_DENSITIES, Binding, bind
-from nbdist._core.covariance.structures import LOW_RANK
 from nbdist._core.family import Family
 from nbdist._engine import arrays, labels
 from nbdist._engine.apply import SLAB, apply
@@ -21,6 +20,7 @@ from nbdist._engine.arrays import F32, F64
 from nbdist._engine.backends import backend
 from nbdist._jit.loops.entries import as_method
 from nbdist._jit.loops.formula import Counters, Role
+from nbdist._jit.sources import are_ours, sources_of
 
 _KEPT = 64  # kinds of call, for each layout and each distribution
 _SUMS = ("loglik", "score")
@@ -150,12 +150,27 @@ def _in_given_order(dist: Family, result: Any, orders: Any, method: str, out: An
 def _plan(dist: Family, method: str, x: Any, extra: Any) -> Plan:
     """Plan a call, and any other on points of that shape and dtype."""
     call = resolve(dist, method, x, extra if method == "score" else None)
-    if dist.batch_shape and call.shape == dist.batch_shape and (quicker := dist._shortcut(method)):
-        call = call._replace(bound=quicker)
+    call = call._replace(bound=_with_simpler_forms(dist, method, call))
     plan = _plan_call(dist, method, call, x, extra)
     if dist.batch_shape and dist.dtype is F32 and type(x) in arrays.PYTHON_NUMBERS:
         return functools.partial(_by_the_number, plan, method)
-    return (lambda dist: plan(dist._inverted)) if call.bound.method.missing else plan
+    return (lambda dist: plan(dist._for_missing)) if call.bound.method.missing else plan
+
+
+def _with_simpler_forms(dist: Family, method: str, call: Resolved) -> Binding:
+    """Return the call's kernel, on the simplest variant of each matrix's form that serves it.
+
+    A variant that factors the matrix at each point suits only a call that uses each matrix once.
+    Variants lack some methods, so a user's kernels never get them.
+    """
+    forms = {
+        name: form
+        for name, form in dist._simpler_forms.items()
+        if method in form.only_for and (call.shape == dist.batch_shape or not form.unpack.work)
+    }
+    if forms and are_ours(sources_of(call.bound.formula.function)):
+        return bind(dist._kind.with_forms(forms), method, call.bound.rounding)
+    return call.bound
 
 
 def _by_the_number(in_float64: Plan, method: str, dist: Family) -> Bound:
@@ -288,7 +303,7 @@ def _plan_gradient(dist: Family, call: Resolved) -> Plan:
         matrices += [(len(shapes), name)] * (name in kind.matrices)
         shapes.append(value.adjoint_shape if name in kind.matrices else np.shape(value))
         ranks.append(slot.rank)
-    split = [(i, name) for i, name in matrices if kind.matrices[name][0].plain is LOW_RANK]
+    split = [(i, name) for i, name in matrices if kind.matrices[name][0].join]
     # The kernel adds to the arrays, and then returns the value and the numbers.
     order = sorted(range(len(shapes)), key=lambda i: not ranks[i])
     shared = [(order.index(i), rank) for i, rank in enumerate(ranks) if len(shapes[i]) < rank]

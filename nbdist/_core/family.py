@@ -13,6 +13,7 @@ from nbdist._core import declaration, mistakes, ordering, precision, wiring
 from nbdist._core.binding import Binding, bind
 from nbdist._core.covariance import packing
 from nbdist._core.covariance.covariance import Covariance
+from nbdist._core.covariance.structures import Form
 from nbdist._core.domains import REAL, Domain
 from nbdist._core.immutable import Immutable, show
 from nbdist._core.kinds import Kind
@@ -77,6 +78,8 @@ class Family(Immutable, metaclass=FamilyType):
     """Those plans, bound to this one's fields."""
     _kind: Kind
     _described: tuple[Any, ...]
+    _simpler_forms: dict[str, Form]
+    """For some matrices, a variant of the form that calls from Python may use."""
     _lengths: dict[str, int]
     _ndims: tuple[int, ...]
     """The number of batch axes in each member."""
@@ -239,17 +242,17 @@ class Family(Immutable, metaclass=FamilyType):
         stacked = self._members[name].axes and self._kind.parts[name].varies(field)
         return np.array(value, ndmin=slot.rank, order="C") if stacked else value
 
-    def _shortcut(self, method: str) -> Binding | None:
-        """Return a quicker kernel for a method on host arrays, if this layout has one."""
-        return None
-
     def _derive(self, name: str) -> Any:
         if name in self._kind.forms:
             return self._values[name].packed
+        if name.endswith("_entries_"):
+            return self._values[name.removesuffix("_entries_")].given
         bound = self._kind.bindings.get(name) or bind(self._kind, name)
         shape = self._batch_of(bound.fields) if self.batch_shape else ()
         if not (shape or bound.takes_out):
             return bound.entry(F64)(self._arguments(bound, F64))
+        if name == "cov":
+            packing.require_room(shape + self._shape_of(name))
         out = np.empty(shape + self._shape_of(name))
         if shape:
             slots, work = (
@@ -338,8 +341,8 @@ class Family(Immutable, metaclass=FamilyType):
         return self._values[head]._leaf(rest) if rest else self._values[name]
 
     @functools.cached_property
-    def _inverted(self) -> Self:
-        """A twin whose dense matrices hold their precisions, for rows with holes."""
+    def _for_missing(self) -> Self:
+        """A twin whose dense matrices hold their precisions, for rows with missing values."""
         other, forms = self._with(self._values, self._labels), self._kind.matrices
         vars(other)["_fields"] = self._fields | {
             name: packing.for_missing(self._field(name), form) for name, (form, _) in forms.items()

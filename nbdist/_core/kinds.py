@@ -16,7 +16,7 @@ from nbdist._core.domains import REAL
 from nbdist._core.members import MatrixParameter, Parameter, Part, Table
 from nbdist._jit import kernel
 from nbdist._jit.calls import cached
-from nbdist._jit.loops.formula import NUMBER, Role, Slot
+from nbdist._jit.loops.formula import Role, Slot
 from nbdist._jit.sources import are_ours, digest, sources_of, version
 from nbdist._jit.text import Source
 
@@ -59,6 +59,10 @@ class Kind:
     def __reduce__(self) -> tuple[Any, ...]:
         return kind_of, (self.family, tuple(self.details.values()))
 
+    def with_forms(self, forms: dict[str, Form]) -> "Kind":
+        """Return the kind in which some matrices have other forms."""
+        return kind_of(self.family, tuple((self.details | forms).values()))
+
     def kernel(self, name: str) -> Any:
         """Return one of the family's kernels."""
         if not has_kernel(self.family, name):
@@ -87,8 +91,9 @@ class Kind:
         """Return how kernels get a field."""
         if field in self.members:
             return self.members[field].slot
-        if any(field in form.fields(name) for name, form in self.forms.items()):
-            return NUMBER
+        for name, form in self.forms.items():
+            if slot := form.fields(name).get(field):
+                return slot
         name, _, rest = field.partition("__")
         if name not in self.parts:
             shared = getattr(inspect.getattr_static(self.family, field, None), "shared", False)

@@ -92,6 +92,11 @@ def measure(family: Any, *described: tuple[Any, ...]) -> dict[str, Any]:
         "_kind": kind,
         "_described": described,
         "_ndims": tuple(map(len, batches.values())),
+        "_simpler_forms": {
+            name: item.inner[1]
+            for name, item in zip(family._members, items, strict=True)
+            if name in kind.forms and item.inner[1]
+        },
         "_plans": {},
         "_lengths": {axis: length for axis, (length, _) in lengths.items()},
     }

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from nbdist._core import ordering
 from nbdist._core.covariance import packing
 from nbdist._core.covariance.covariance import Covariance
-from nbdist._core.covariance.structures import LOW_RANK, Form
+from nbdist._core.covariance.structures import Form
 from nbdist._core.domains import REAL, Domain
 from nbdist._core.immutable import index_batch
 from nbdist._engine import arrays, labels
@@ -20,6 +20,7 @@ from nbdist._engine.arrays import F64, Floats
 from nbdist._engine.labelled import labelled
 from nbdist._jit.compiler import jitted
 from nbdist._jit.loops.formula import FACTOR, LENGTH, Role, Slot
+from nbdist.kernels.covariance.protocol import Factored
 
 REQUIRED: Any = inspect.Parameter.empty
 Given = TypeVar("Given")
@@ -34,7 +35,7 @@ class Description(NamedTuple):
     detail: Any = None
     """What code is compiled for: a matrix's form, a part's kind, a function or a mode."""
     inner: tuple[Any, ...] = ()
-    """The descriptions of a part's own members, or a matrix's number of factors."""
+    """The descriptions of a part's own members, or a matrix's k and its simpler form."""
 
 
 class Member(Generic[Given, Shown]):
@@ -193,7 +194,7 @@ class Bound(Parameter):
 class MatrixParameter(Member[ArrayLike | Covariance, Floats]):
     """Declares a covariance or scale matrix, whose two axes both have the letter `axis`.
 
-    Kernels get it factored, as an object with a covariance's verbs.
+    Kernels get it factored, as an object with a covariance's methods.
 
     Parameters
     ----------
@@ -211,8 +212,10 @@ class MatrixParameter(Member[ArrayLike | Covariance, Floats]):
 
     def refusal(self, form: Form) -> str:
         """Return why it cannot take a form, if it cannot."""
-        refused = form.plain is LOW_RANK and not self.elliptical
-        return f"{self.name} cannot be of low rank in this family: pass its matrix" * refused
+        if self.elliptical or issubclass(form.structure.cls, Factored):
+            return ""
+        structure = form.method.removeprefix("from_").replace("_", " ")
+        return f"{self.name} cannot be of {structure} in this family: pass its matrix"
 
     def take(self, value: Any, singular: str) -> Covariance:
         if isinstance(value, Covariance) and not self.elliptical:
@@ -222,11 +225,16 @@ class MatrixParameter(Member[ArrayLike | Covariance, Floats]):
         return Covariance.of(value, self.name, singular)
 
     def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
-        return packing.packer(value, singular == "spark") if type(value) is np.ndarray else None
+        return packing.packer(value, singular) if type(value) is np.ndarray else None
 
     def describe(self, value: Covariance) -> tuple[Any, ...]:
         form = value.form if value.shared is value else value.form.times_a_number
-        return value.shape, value.dtype, form, (value.factors,)
+        return (
+            value.shape,
+            value.dtype,
+            form,
+            (value.factors, self.elliptical and value.simpler_form()),
+        )
 
     def show(self, value: Covariance, dist: Any) -> Any:
         return value.matrix

@@ -13,12 +13,12 @@ import numpy as np
 from numba import from_dtype
 from numba.core import cgutils, types
 
+from nbdist._core.covariance.gpu import restate
 from nbdist._jit import Array, Real, Result, kernel, like, to_bits, view
 from nbdist._jit.calls import Call, primitive
 from nbdist._jit.compiler import call
 from nbdist._jit.decorator import named
 from nbdist._jit.primitives import borrow
-from nbdist.kernels.covariance.packed import restate
 from nbdist.kernels.random import Stream
 
 
@@ -144,7 +144,7 @@ def fixed(picker: Any, start: int, shape: tuple[int, ...], header: tuple[int, ..
     """Return `constant` or `own` for one operand, so that loops over it can be unrolled.
 
     A staged covariance gets its `header` written again. That changes nothing in memory, but
-    lets the compiler see its dimension, rank and support.
+    lets the compiler see its dimension, rank and state.
     """
     known = bool(header)
 

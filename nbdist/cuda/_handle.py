@@ -35,7 +35,7 @@ class _Launchable(types.BaseTuple):
 
     @property
     def types(self) -> Any:
-        """Numba types ``it[0]`` as a tuple's ``types[0]``; here it is a member of the batch."""
+        """Numba types ``it[0]`` as a tuple's ``types[0]``; here it is an element of the batch."""
         return _Members(self)
 
 

@@ -69,7 +69,7 @@ class Variant(NamedTuple):
 
 @functools.cache
 def _stepper(variant: Variant) -> Any:
-    """Return ``step(job, place)``, which does one point and returns its share of the sum."""
+    """Return ``step(job, place)``, which does one point and returns its term of the sum."""
     function, gather, locate = (
         variant.function,
         gatherer(variant.pickers),

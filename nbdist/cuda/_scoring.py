@@ -8,7 +8,7 @@ import numpy as np
 
 from nbdist._core import calls
 from nbdist._core.binding import Binding, bind
-from nbdist._core.covariance import packing
+from nbdist._core.covariance import gpu
 from nbdist._engine import arrays
 from nbdist._engine.arrays import F64, is_on_device
 from nbdist._engine.elementwise import formula_for, working
@@ -77,9 +77,9 @@ def _stage(dist: Any, bound: Binding, real: np.dtype[Any], owner: Owner) -> _Fie
         field, form = np.asarray(dist._field(name)), dist._kind.matrices.get(name, [None])[0]
         header: tuple[int, ...] = ()
         if slot.is_array:
-            field = arrays.clean(packing.for_gpu(field, form) if form else field, real)
+            field = arrays.clean(gpu.completed(field, form) if form else field, real)
         if form and name in dist._kind.forms:
-            field, header = packing.without_given(field, form), packing.header(field)
+            field, header = gpu.trimmed(field, form), gpu.header(field)
         if field.ndim > slot.rank:
             batches[len(operands)] = field
             operands.append(_dense(field))
@@ -177,7 +177,7 @@ def adopt(value: Any, name: str) -> Any:
 def evaluate(dist: Any, method: str, x: Any, out: Any) -> Any:
     """Return a method's result at each point, as an array of the kind of `x`."""
     if method.startswith(("marginal_", "impute", "residuals")):
-        raise TypeError("rows with holes are for the CPU: copy them to the host")
+        raise TypeError("rows with missing values are for the CPU: copy them to the host")
     with (owner := (owners := _owners(x, out))[0]).active():
         call = calls.resolve(dist, method, points := _input(owner, x))
         in_place = not (dist.event_shape or call.bound.takes_out)

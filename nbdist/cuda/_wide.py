@@ -2,7 +2,7 @@
 
 Each thread has a row. The rows and the whitener pass through shared memory a few columns at a
 time, and each thread sums a small square of their product in registers. So every thread of the
-block must call a verb at once, as the built-in families' densities do.
+block must call a method at once, as the built-in families' densities do.
 """
 
 import dataclasses
@@ -57,7 +57,7 @@ _BATCH = 4
 
 
 def _loaders(geometry: Geometry, pad: int) -> tuple[Any, Any]:
-    """Return the kernels that copy a thread's share of a tile, `_BATCH` items from `n` on.
+    """Return the kernels that copy a thread's part of a tile, `_BATCH` items from `n` on.
 
     One takes the block's ``x - loc``, and the other the whitener. Neighbouring threads read
     neighbouring numbers, and no branch or store parts a batch's loads, so they overlap.
@@ -86,7 +86,7 @@ def _loaders(geometry: Geometry, pad: int) -> tuple[Any, Any]:
             held[b] = f.whitener[f.at(min(first + c + b * stride, f.d - 1), min(j, f.d - 1))]
         for b in range(_BATCH):
             i = first + c + b * stride
-            counts = (i < f.steps) & (j < f.d) & ((j <= i) | (not f.triangular))
+            counts = (i < f.r) & (j < f.d) & ((j <= i) | (not f.triangular))
             tile[own + b * stride] = select(counts, held[b], 0.0)
 
     unrolled = kernel(unroll=True)
@@ -94,7 +94,7 @@ def _loaders(geometry: Geometry, pad: int) -> tuple[Any, Any]:
 
 
 def _multiplier(geometry: Geometry, pad: int) -> Any:
-    """Return the kernel that adds a tile's share to a thread's square of sums."""
+    """Return the kernel that adds a tile's terms to a thread's square of sums."""
     (side, groups, depth), rows = geometry, geometry.threads
 
     def multiply(tile: Array, sums: Array) -> None:
@@ -110,8 +110,8 @@ def _multiplier(geometry: Geometry, pad: int) -> Any:
     return kernel(unroll=True)(named(multiply, geometry, pad))
 
 
-def _summer(real: np.dtype[Any], geometry: Geometry, slanted: bool) -> Any:
-    """Return the kernel that gives ``y.y`` and ``v.y``; v counts only if it is `slanted`."""
+def _summer(real: np.dtype[Any], geometry: Geometry, skewed: bool) -> Any:
+    """Return the kernel that gives ``y.y`` and ``v.y``; v counts only if it is `skewed`."""
     (side, groups, depth), rows = geometry, geometry.threads
     pad = 8 // real.itemsize  # which spreads a warp's stores over the banks
     (load_points, load_whitener), multiply = _loaders(geometry, pad), _multiplier(geometry, pad)
@@ -132,8 +132,8 @@ def _summer(real: np.dtype[Any], geometry: Geometry, slanted: bool) -> Any:
             square = along = zero(tile)
             for b in range(side):
                 y, i = sums[a * side + b], first + c + b * side
-                if slanted:
-                    entry = like(tile, v[i]) if i < f.steps else zero(tile)
+                if skewed:
+                    entry = like(tile, v[i]) if i < f.r else zero(tile)
                     y = fma(tile[steps_at + r + a * groups], entry, y)
                     along = fma(entry, y, along)
                 square = fma(y, y, square)
@@ -141,14 +141,14 @@ def _summer(real: np.dtype[Any], geometry: Geometry, slanted: bool) -> Any:
             tile[(side + c) * rows + r + a * groups] = along
 
     cleared = kernel(unroll=True)(named(clear, geometry))
-    folded = kernel(unroll=True)(named(fold, geometry, pad, slanted))
+    folded = kernel(unroll=True)(named(fold, geometry, pad, skewed))
 
     def summed(f: Any, x: Array, loc: Array, step: Real, v: Array) -> tuple[Real, Real]:
         t, tile, places = thread(), tiles(), addresses()
         sums, square, along = view(on_stack(64, zero(tile)), 0, (64,)), zero(tile), zero(tile)
         barrier()
         places[t], places[rows + t], tile[steps_at + t] = address(x), address(loc), step
-        for first in range(0, f.steps, side * side):
+        for first in range(0, f.r, side * side):
             cleared(sums)
             for start in range(0, min(first + side * side, f.d) if f.triangular else f.d, depth):
                 barrier()
@@ -166,33 +166,33 @@ def _summer(real: np.dtype[Any], geometry: Geometry, slanted: bool) -> Any:
                 along += tile[(side + c) * rows + t]
         return square, along
 
-    return kernel(named(summed, real, geometry, slanted))
+    return kernel(named(summed, real, geometry, skewed))
 
 
 @functools.cache
 def _form(real: np.dtype[Any], geometry: Geometry) -> Form:
-    plain, slanted = (_summer(real, geometry, flag) for flag in (False, True))
+    plain, skewed = (_summer(real, geometry, flag) for flag in (False, True))
 
     def distance(self: Any, x: Array, loc: Array, rounding: Real) -> Real:
         q = plain(self, x, loc, zero(self.whitener), loc)[0]
         if not self.triangular:
-            q = self.on_support(q, x, loc, sqrt(q), rounding)
+            q = self.restrict(q, x, loc, sqrt(q), rounding)
         return limit_where_nan(q, x, INF)
 
     def shifted_sums(self: Any, x: Array, loc: Array, step: Real, v: Array) -> tuple[Real, Real]:
-        return slanted(self, x, loc, step, v)
+        return skewed(self, x, loc, step, v)
 
-    verbs = {
+    methods = {
         f.__name__: kernel(simd=True)(named(f, real, geometry)) for f in (distance, shifted_sums)
     }
-    tiled = named(type("Tiled", (dense.Dense,), verbs), real, geometry)
+    tiled = named(type("Tiled", (dense.Dense,), methods), real, geometry)
 
     def unpack(cov: Array) -> Any:
         f = dense.unpack(cov)
-        return tiled(f.packed, f.d, f.steps, f.whitener, f.root, f.triangular)
+        return tiled(f.packed, f.d, f.r, f.whitener, f.root, f.triangular)
 
     unpacker = kernel(simd=True)(named(unpack, real, geometry))
-    return dataclasses.replace(MATRIX, method=f"in_tiles_of_{real}", unpack=unpacker)
+    return dataclasses.replace(MATRIX, method=f"in_tiles_of_{real}", reader=unpacker)
 
 
 @functools.cache
@@ -207,7 +207,7 @@ def kind_for(dist: Any, method: str, real: np.dtype[Any]) -> Kind | None:
     kind, shape = dist._kind, dist.event_shape
     if len(shape) != 1 or shape[0] <= WIDEST_ALONE or method not in _METHODS:
         return None
-    # A block must share its matrices, its slant and a mixture's proportions.
+    # A block must share its matrices, its alpha and a mixture's proportions.
     varied = [name for name, ndim in zip(kind.members, dist._ndims, strict=True) if ndim]
     shared = set(varied) <= {"mean", "loc", "df", "tau", "lower", "upper"}
     dense_only = all(form.is_dense and not form.base for form, _ in kind.matrices.values())

@@ -30,7 +30,7 @@ def logpdf(x: Array, mean: Array, L_row: Array, L_col: Array, work: Array) -> Re
 
 @kernel(simd=True)
 def _whiten(x: Array, mean: Array, rowcov: Side, colcov: Side, W: Array) -> Real:
-    """Do as `kronecker.whiten`, even if the point overflows when whitened on one side only."""
+    """Whiten a point and return its distance, even if whitening one side alone overflows."""
     q = kronecker.whiten(x, mean, rowcov, colcov, W)
     if any_lane(~isfinite(q)):
         (n, p), unit = W.shape, select(isfinite(q), like(q, 1.0), by_precision(q, SHRINK))

@@ -208,15 +208,15 @@ def score(
     work: Array,
 ) -> tuple[Real, Real]:
     # Each gradient is that of the joint density of x and U, averaged over U given x.
-    noise, pull = view(work, 0, (scale.d,)), view(work, scale.d, (scale.d,))
+    noise, solved = view(work, 0, (scale.d,)), view(work, scale.d, (scale.d,))
     scale.whiten(x, loc, noise)
     reach, value, hazard, mean = _mean_noise(noise, tau, shrink, direction)
     lost = hazard * mean
     _add_adjoint(scale, noise, direction, lost, shrink, d_scale)
-    scale.unwhiten(noise, pull)
+    scale.unwhiten(noise, solved)
     for i in range(scale.d):
-        d_loc[i] += pull[i]
-        d_alpha[i] += shrink * fma(mean, pull[i], (lost - 1.0) * slope[i])
+        d_loc[i] += solved[i]
+        d_alpha[i] += shrink * fma(mean, solved[i], (lost - 1.0) * slope[i])
     change = latent_change(reach, tau, shrink, growth)[1]
     value = limit_where_nan(value, x, _limit(scale))
     return value - log_normalizer, shrink * fma(-growth, latent_mean, change)

@@ -126,7 +126,7 @@ def logpdf(x: Array, alpha: Array, loc: Array, L: Array, tau: Real, work: Array)
 
 
 @kernel(simd=True)
-def slant(z: Array, excess: Real, alpha: Array, stretch: Real) -> None:
+def add_skewness(z: Array, excess: Real, alpha: Array, stretch: Real) -> None:
     """Along alpha, shrink a normal vector by `stretch` and add `excess`, which is U - tau."""
     huge = stretch > by_precision(z, HUGE)
     unit = select(huge, by_precision(z, SHRINK), like(stretch, 1.0))
@@ -174,7 +174,7 @@ def draw(
         out[i] = random.normal(stream, i)
     bound = minimum(tau, UNRESTRICTED)
     excess = one_sided.draw(stream, scale.d, bound) - bound
-    slant(out, excess, alpha, stretch)
+    add_skewness(out, excess, alpha, stretch)
     scale.colorize(out, out)
     for i in range(scale.d):
         out[i] = within_reach(loc[i] + out[i], loc[i])
@@ -184,7 +184,7 @@ def draw(
 
 
 @kernel(simd=True)
-def _pull(along: Real, recoil: Real, offset: Real) -> tuple[Real, Real]:
+def _hazard_terms(along: Real, recoil: Real, offset: Real) -> tuple[Real, Real]:
     """Return the hazard at t, and the c for which the gradient in z is ``c alpha - y``."""
     t = along + offset
     hazard, mean = latent(t)
@@ -197,9 +197,9 @@ def grad_logpdf(
 ) -> None:
     scale.whiten(x, loc, out)
     shift(out, recoil, alpha)
-    pull = _pull(_along(alpha, out), recoil, offset)[1]
+    coefficient = _hazard_terms(_along(alpha, out), recoil, offset)[1]
     for i in range(scale.d):
-        out[i] = fma(pull, alpha[i], -out[i])
+        out[i] = fma(coefficient, alpha[i], -out[i])
     scale.unwhiten(out, out)
 
 
@@ -227,10 +227,10 @@ def add_score(
         g[i] = fma(recoil, alpha[i], z[i])
     along = _along(alpha, g)
     value = limit_where_nan(_log_weight(dot(g, g), along, offset), x, -INF)
-    hazard, pull = _pull(along, recoil, offset)
+    hazard, coefficient = _hazard_terms(along, recoil, offset)
     for i in range(scale.d):
         d_alpha[i] += hazard * fma(lean, alpha[i], z[i])
-        g[i] = fma(pull, alpha[i], -g[i])
+        g[i] = fma(coefficient, alpha[i], -g[i])
     scale.add_score(g, z, d_loc, d_scale)
     return value, along, hazard
 
@@ -273,11 +273,11 @@ def from_azzalini(scale: Factored, alpha: Array, out: Array) -> None:
         out[i] = 0.0 if scale.has_full_rank() else NAN
     for i in range(scale.d):
         first, last = scale.columns(i)
-        deviation = zero(scale.size())
+        sd = zero(scale.size())
         for j in range(first, last):
-            deviation = hypot(scale.entry(i, j), deviation)
+            sd = hypot(scale.entry(i, j), sd)
         for j in range(first, last):
-            out[j] = fma(scale.entry(i, j) / deviation, alpha[i], out[j])
+            out[j] = fma(scale.entry(i, j) / sd, alpha[i], out[j])
 
 
 @kernel

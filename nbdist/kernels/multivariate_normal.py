@@ -1,6 +1,7 @@
 """The multivariate normal. Its weight is ``exp(-q / 2)``, for the squared distance q."""
 
 from nbdist._jit import Array, Real, fma, kernel, like, zero
+from nbdist.kernels.covariance import operations
 from nbdist.kernels.covariance.adjoint import Adjoint
 from nbdist.kernels.covariance.missing import observed
 from nbdist.kernels.covariance.protocol import Elliptical, Factored, limit_where_nan
@@ -49,6 +50,16 @@ def log_normalizer(cov: Elliptical) -> Real:
 def log_density(x: Array, mean: Array, cov: Elliptical, rounding: Real) -> Real:
     # The normaliser is one step from the factor, and not worth a pass of its own.
     return log_weight(x, mean, cov, rounding) - log_normalizer(cov)
+
+
+@kernel(allocates=True)
+def var(cov: Elliptical, out: Array) -> None:
+    operations.variances(cov, out)
+
+
+@kernel
+def entropy(cov: Elliptical) -> Real:
+    return 0.5 * fma(cov.rank(), 1.0 + LOG_2PI, cov.logdet())
 
 
 @kernel(simd=True)

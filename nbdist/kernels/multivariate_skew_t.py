@@ -42,7 +42,7 @@ def _decay(q: Real, x: Array, df: Real, loc: Array, scale: Factored) -> tuple[Re
     """Return the squared distance, the t's log-weight and `root`."""
     q = select(isnan(q), INF, q)
     value = multivariate_t.log_weight_at(q, x, df, loc, scale, zero(q))
-    return q, value, multivariate_t.root_pull(q, value, df, scale.counted())
+    return q, value, multivariate_t.root_irls_weight(q, value, df, scale.counted())
 
 
 @kernel(simd=True)
@@ -69,7 +69,7 @@ def draw(
 ) -> None:
     for i in range(scale.d):
         out[i] = random.normal(stream, i)
-    extended.slant(out, abs(like(out, random.normal(stream, scale.d))), alpha, stretch)
+    extended.add_skewness(out, abs(like(out, random.normal(stream, scale.d))), alpha, stretch)
     largest = maximum(2.0 * sqrt(dot(out, out)), 1.0)  # the density whitens the draw again
     scale.colorize(out, out)
     for i in range(scale.d):
@@ -100,9 +100,9 @@ def _gradient(
     for i in range(scale.d):
         w = fma(alpha[i], root * z[i], w)
     at = slanted_t.slant(w, n, constant)
-    pull = select(df == INF, 1.0, 1.0 + at.hazard * w / n)
+    irls_weight = select(df == INF, 1.0, 1.0 + at.hazard * w / n)
     for i in range(scale.d):
-        g[i] = root * fma(at.hazard, alpha[i], -pull * (root * z[i]))
+        g[i] = root * fma(at.hazard, alpha[i], -irls_weight * (root * z[i]))
     return q, value, root, w, at
 
 

@@ -14,6 +14,7 @@ from nbdist._jit import (
     zero,
 )
 from nbdist.kernels import random
+from nbdist.kernels.covariance import operations
 from nbdist.kernels.covariance.adjoint import Adjoint
 from nbdist.kernels.covariance.missing import observed
 from nbdist.kernels.covariance.missing.observed import SHRINK, Observed
@@ -82,17 +83,17 @@ def mean_log_decay(df: Real, d: Real) -> Real:
 
 @kernel(simd=True)
 def pull(q: Real, df: Real, d: Real) -> Real:
-    """Return ``(df + d) / (df + q)``, by which the t's gradient differs from the normal's."""
+    """Return the IRLS weight ``(df + d) / (df + q)``: the t's gradient over the normal's."""
     return select(df == INF, 1.0, (df + d) / (df + q))
 
 
 @kernel(simd=True)
 def log_decay_slope(q: Real, value: Real, df: Real, d: Real) -> Real:
     """Return the derivative in `df` of `log_decay`, whose result was `value`."""
-    share = select(q == INF, 1.0, q / (df + q))
-    # log1p(q / df) - share cancels for a large df.
-    excess = select(share < 0.5, -log1pmx(-share), -2.0 * value / (df + d) - share)
-    return select(df == INF, 0.0, 0.5 * (d / df * share - excess))
+    fraction = select(q == INF, 1.0, q / (df + q))
+    # log1p(q / df) - fraction cancels for a large df.
+    excess = select(fraction < 0.5, -log1pmx(-fraction), -2.0 * value / (df + d) - fraction)
+    return select(df == INF, 0.0, 0.5 * (d / df * fraction - excess))
 
 
 @kernel(simd=True)
@@ -225,8 +226,8 @@ def draw(stream: Stream, df: Real, loc: Array, scale: Elliptical, out: Array) ->
 
 
 @kernel(simd=True)
-def root_pull(q: Real, value: Real, df: Real, d: Real) -> Real:
-    """Return the square root of `pull`, which is in range even where `q` overflows."""
+def root_irls_weight(q: Real, value: Real, df: Real, d: Real) -> Real:
+    """Return the square root of the IRLS weight, which is in range even where `q` overflows."""
     far = sqrt(1.0 + d / df) * exp(value / (df + d))
     return select((q == INF) & (df < INF), far, sqrt(pull(q, df, d)))
 
@@ -236,7 +237,7 @@ def grad_logpdf(
     x: Array, df: Real, loc: Array, scale: Elliptical, rounding: Real, out: Array
 ) -> None:
     q = mahalanobis(x, loc, scale, rounding)
-    root = root_pull(q, log_weight_at(q, x, df, loc, scale, rounding), df, scale.counted())
+    root = root_irls_weight(q, log_weight_at(q, x, df, loc, scale, rounding), df, scale.counted())
     scale.solve(x, loc, -root, out)
     for j in range(len(out)):
         out[j] *= root
@@ -257,7 +258,7 @@ def score(
 ) -> tuple[Real, Real]:
     q, d = scale.begin_score(x, loc, rounding, work), scale.counted()
     value = log_weight_at(q, x, df, loc, scale, rounding)
-    root = root_pull(q, value, df, d)
+    root = root_irls_weight(q, value, df, d)
     scale.finish_score(x, loc, root, d_loc, d_scale, work)
     return value - log_normalizer, log_decay_slope(q, value, df, d) - normalizer_slope
 
@@ -280,7 +281,32 @@ def covariance(df: Real, entry: Real, first: Real, second: Real) -> Real:
     return select((first == 0.0) | (second == 0.0), 0.0, value)
 
 
+@kernel(allocates=True)
+def mean(df: Real, loc: Array, scale: Elliptical, out: Array) -> None:
+    if not df > 1.0:
+        operations.variances(scale.unscaled(), out)
+    for j in range(scale.d):
+        out[j] = loc[j] if df > 1.0 else coordinate_mean(df, loc[j], out[j])
+
+
+@kernel(allocates=True)
+def var(df: Real, scale: Elliptical, out: Array) -> None:
+    operations.variances(scale, out)
+    for j in range(scale.d):
+        out[j] = covariance(df, out[j], out[j], out[j])
+
+
+@kernel(allocates=True)
+def cov(df: Real, scale: Elliptical, out: Array) -> None:
+    operations.matrix(scale, out)
+    for i in range(scale.d):
+        for j in range(i):
+            out[i, j] = out[j, i] = covariance(df, out[i, j], out[i, i], out[j, j])
+    for j in range(scale.d):
+        out[j, j] = covariance(df, out[j, j], out[j, j], out[j, j])
+
+
 @kernel(simd=True)
 def conditional_factor(df: Real, rank: Real, length: Real) -> Real:
-    """Return the factor on a conditional's deviations, from the given values' whitened length."""
+    """Return the factor on a conditional's root, from the given values' whitened length."""
     return select(df == INF, 1.0, hypot(length, sqrt(df)) / sqrt(df + rank))

@@ -1,4 +1,4 @@
-"""Every family's members compile in a user's CUDA kernel."""
+"""Every family's methods compile in a user's CUDA kernel."""
 
 import numba
 import numpy as np

@@ -169,7 +169,7 @@ def test_no_density_in_compiled_code():
     assert np.isnan(gradients).all()
     with pytest.raises(ValueError, match="cov at index 1 is slightly indefinite"):
         batch.logpdf(np.zeros(2))
-    with pytest.raises(ValueError, match=r"cov has eigenvalues that fade .* add jitter"):
+    with pytest.raises(ValueError, match=r"cov is numerically rank-deficient.* add jitter"):
         numba.njit(lambda S: build(S).check())(smooth(0.5, 50)[0])
 
 

@@ -19,6 +19,7 @@ from nbdist._core.covariance.structures import (
     LOW_RANK,
     MATRIX,
     PRECISION,
+    SMALL_DEFINITE,
     Form,
     LowRankGradient,
 )
@@ -32,8 +33,10 @@ from nbdist._engine.labelled import labelled
 from nbdist._engine.labels import Labels
 from nbdist._jit.loops.entries import on_point
 from nbdist._jit.loops.formula import FACTOR, NEW_FACTOR, NUMBER, VECTOR, Role, Slot
-from nbdist.kernels.covariance import forms
-from nbdist.kernels.covariance import packed as layout
+from nbdist.kernels.covariance import maps, operations
+from nbdist.kernels.covariance import packed as header
+from nbdist.kernels.covariance.protocol import Sizes
+from nbdist.kernels.linalg.sizes import SOLVED
 
 _FACTS = "form", "dimension", "factors", "dtype", "given_dtype", "labels", "moves"
 
@@ -65,7 +68,7 @@ class Covariance(Immutable):
     dimension: int
     """d, the length of a side."""
     factors: int = 0
-    """k, for a low-rank matrix."""
+    """k, for a low-rank matrix; otherwise 0."""
     dtype: np.dtype[Any]
     """float32 or float64."""
     given_dtype: np.dtype[Any]
@@ -74,8 +77,6 @@ class Covariance(Immutable):
     """Those of the coordinates, under "d", and of the stack's axes."""
     moves: tuple[ordering.Move, ...] = ()
     """What puts its gradient back in the order in which it was given."""
-    _is_plain: bool = False
-    """Whether it is known to be valid and of full rank, which saves a pass over a long stack."""
 
     def __init__(self, matrix: ArrayLike) -> None:
         self._factor(MATRIX, matrix, "matrix")
@@ -144,9 +145,9 @@ class Covariance(Immutable):
         ----------
         factor : array_like, shape (..., d, r)
         noise : array_like
-            The share of each row's length to which it is known, beyond its rounding.
+            The fraction of each row's length to which it is known, beyond its rounding.
         slack : array_like of shape (..., d), or a number
-            The deviation by which a point may miss the support, in each coordinate.
+            The standard deviation by which a point may miss the support, in each coordinate.
         density : bool
             False if it stands for a matrix that has none.
         """
@@ -185,22 +186,20 @@ class Covariance(Immutable):
                 known.setdefault("d", known.pop("z"))
             state.update(labels=known, moves=tuple(moves))
         given = arrays.floats(value, name)
-        (state["packed"], state["_is_plain"]), state["form"] = (
-            packing.pack(form, given, name, as_spark),
-            form,
-        )
+        state["packed"], is_definite = packing.pack(form, given, name, as_spark)
+        if is_definite:  # which saves a pass over a long stack
+            state["_is_definite"] = True
+        state["form"] = form
         state["dimension"] = given.shape[-form.rank]
-        state["factors"] = given.shape[-1] - 1 if form is LOW_RANK else 0
+        state["factors"] = form.width(given.shape)
         state["dtype"] = state["given_dtype"] = F64 if given.itemsize == 8 else F32
 
     @classmethod
     def from_packed(cls, packed: NDArray[Any], form: Form, *lengths: int) -> Self:
         """Wrap an array that kernels packed. An empty stack needs its `lengths`, d and k."""
         self, dtype = object.__new__(cls), arrays.float_type(packed.dtype)
-        d, k, *_ = (
-            (*lengths, 0) if lengths else (packed.flat[0], form.structure.factors(packed.flat))
-        )
-        vars(self).update(form=form, dimension=int(d), factors=k, dtype=dtype)
+        d, k = (*lengths, 0)[:2] if lengths else packing.dimensions(packed)
+        vars(self).update(form=form, dimension=d, factors=k, dtype=dtype)
         vars(self).update(given_dtype=dtype, packed=arrays.clean(packed, F64))
         return self
 
@@ -210,29 +209,35 @@ class Covariance(Immutable):
 
         Pickles name this method, `from_factor` and `scaled`, as they do the other constructors.
         """
-        if isinstance(value, Covariance) and not value._is_plain:
-            packing.require(value.shared.packed[..., layout.STATUS], f"{name}, which is not valid,")
-            value = value if singular == "spark" else value.unprojected()
-        elif not isinstance(value, Covariance):
+        if not isinstance(value, Covariance):
             value = Covariance.in_form(MATRIX, value, name, singular == "spark")
+        elif not value._is_definite:
+            packing.require(value.shared._header(header.status), f"{name}, which is not valid,")
+            value = value if singular == "spark" else value.unprojected()
         if singular == "spark":
-            return value.whole()._replace(packed=packing.adapted(value.packed, value.form, name))
-        if (
-            singular == "raise"
-            and not value._is_plain
-            and (supports := value._header(layout.SUPPORT)).any()
-        ):
-            index, where = arrays.first_index(supports)
+            packed = packing.under_sparks_rule(value.packed, value.form, name)
+            return value.whole()._replace(packed=packed)
+        if singular == "raise" and not value._is_definite:
+            index, where = arrays.first_index(~value._header(header.has_full_rank))
             rank = f"rank {np.asarray(value.rank)[index]} of {value.dimension}"
-            cause = packing.CAUSES[
-                layout.UNRESOLVED if supports[index] >= layout.FADING else layout.SINGULAR
-            ]
+            has_density = value._header(header.has_density)[index]
+            cause = packing.CAUSES[header.SINGULAR if has_density else header.NEARLY_SINGULAR]
             raise ValueError(f"{name}{where} {cause.replace(',', f' ({rank}),', 1)}")
         return value
 
+    @functools.cached_property
+    def _is_definite(self) -> bool:
+        """Whether each matrix is valid and has full rank."""
+        definite = packing.ask(header.is_definite, self.shared.packed)
+        return bool(definite.all() if definite.ndim else definite)
+
+    def _is_truncated(self) -> bool:
+        """Tell whether Spark's rule has lowered the rank of any matrix."""
+        return not self._is_definite and bool(self._header(header.is_projected).any())
+
     def unprojected(self) -> "Covariance":
         """Return it without Spark's cutoff, unless only Spark would take it."""
-        if not self._is_plain and np.any(self._header(layout.SUPPORT) == layout.PROJECTED):
+        if self._is_truncated():
             with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
                 other = Covariance.in_form(self.form, self.given.astype(self.given_dtype), "")
                 return other.astype(self.dtype).labelled(self.labels, self.moves)
@@ -240,13 +245,19 @@ class Covariance(Immutable):
 
     def require_density(self, name: str = "the matrix") -> None:
         """Raise if a matrix has only draws."""
-        if not self._is_plain and (lacking := self._header(layout.SUPPORT) >= layout.FADING).any():
+        if not self._is_definite and (lacking := self._header(header.has_only_draws)).any():
             index, where = arrays.first_index(lacking)
-            cause = packing.NO_DENSITY[int(self._header(layout.SUPPORT)[index])]
+            cause = packing.NO_DENSITY[int(self._header(header.state)[index])]
             raise ValueError(f"{name}{where} {cause}")
 
-    def _header(self, place: int) -> Floats:
-        return self.packed[..., place]
+    def simpler_form(self) -> Form | None:
+        """Return a variant of its form that calls from Python may use, if there is one."""
+        is_small = self.form.is_dense and self.dimension < SOLVED
+        return SMALL_DEFINITE if is_small and self._is_definite else None
+
+    def _header(self, function: Any) -> Any:
+        """Return a function of the header, for each matrix."""
+        return packing.ask(function, self.packed)
 
     def _replace(self, **changes: Any) -> Self:
         other = object.__new__(type(self))
@@ -256,7 +267,7 @@ class Covariance(Immutable):
     def labelled(self, known: Labels, moves: Sequence[ordering.Move] = ()) -> Self:
         """Return it with other labels."""
         other = self._replace()
-        vars(other).update(labels=known, moves=tuple(moves), _is_plain=self._is_plain)
+        vars(other).update(labels=known, moves=tuple(moves))
         return other
 
     @property
@@ -267,12 +278,14 @@ class Covariance(Immutable):
     def _result(self, value: NDArray[Any]) -> Any:
         return np.array(value, self.dtype)[()]
 
-    def _read(self, function: Any) -> Floats:
-        packing.require_room(self.shape)
-        matrix = np.empty(self.shape)
-        formula = packing.formula(self.form.unpack, function, Slot(Role.WRITE, 2))
-        apply(formula, [self.packed, matrix], self.batch_shape, F64)
-        return matrix
+    def _read(self, function: Any, rank: int = 2) -> Floats:
+        """Return the matrix, or the vector, that a function in `operations` writes."""
+        shape = self.batch_shape + (self.dimension,) * rank
+        packing.require_room(shape)
+        out = np.empty(shape)
+        formula = packing.formula(self.form.unpack, function, Slot(Role.WRITE, rank))
+        apply(formula, [self.packed, out], self.batch_shape, F64)
+        return out
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -285,7 +298,7 @@ class Covariance(Immutable):
         return (*self.batch_shape, self.dimension, self.dimension)
 
     @property
-    def sizes(self) -> layout.Sizes:
+    def sizes(self) -> Sizes:
         """The lengths that go with its structure."""
         return self.form.structure.sizes(self.dimension, self.factors)
 
@@ -311,18 +324,16 @@ class Covariance(Immutable):
     @property
     def variances(self) -> Floats:
         """The diagonal, in float64."""
-        if self.form is LOW_RANK:
-            return np.square(self.given[..., :-1]).sum(-1) + self.given[..., -1]
-        if self.form is DIAGONAL:
+        if self.is_diagonal:
             return np.maximum(self.given, 0.0)
         if self.form is MATRIX:
             return np.maximum(np.diagonal(self.given, axis1=-2, axis2=-1), 0.0)
-        return np.square(self.root).sum(-1)
+        return self._read(operations.variances, rank=1)
 
     @property
     def root(self) -> Floats:
         """The F of `colorize`, in float64: ``F @ F.T`` is the matrix, with zeros past the rank."""
-        return self._read(self.form.structure.root)
+        return self._read(operations.root)
 
     @property
     def matrix(self) -> Floats:
@@ -332,15 +343,15 @@ class Covariance(Immutable):
     def _matrix(self) -> Floats:
         if self.form is MATRIX:
             return self._result(self.given)
-        if self.form is DIAGONAL:
+        if self.is_diagonal:
             packing.require_room(self.shape)
             return self._result(self.variances[..., None] * np.eye(self.dimension))
-        return self._read(self.form.structure.matrix).astype(self.dtype, copy=False)
+        return self._read(operations.matrix).astype(self.dtype, copy=False)
 
     @property
     def cholesky(self) -> Floats:
         """The lower triangular L with ``L @ L.T`` the matrix."""
-        L = self._read(self.form.structure.cholesky).astype(self.dtype, copy=False)
+        L = self._read(operations.cholesky).astype(self.dtype, copy=False)
         return labelled(L, self.labels, "d_")
 
     @property
@@ -349,24 +360,27 @@ class Covariance(Immutable):
         if self.form is PRECISION:
             return labelled(self._result(self.given), self.labels, "dd")
         self.require_density()
-        P = self._read(self.form.structure.precision).astype(self.dtype, copy=False)
+        P = self._read(operations.precision).astype(self.dtype, copy=False)
         return labelled(P, self.labels, "dd")
 
     @property
     def rank(self) -> NDArray[np.intp]:
         """The rank; that of its draws, if it has no density."""
-        return self._header(layout.RANK).astype(np.intp)[()]
+        return self._header(operator.itemgetter(header.RANK)).astype(np.intp)[()]
 
     @property
     def logdet(self) -> Floats:
         """The logarithm of the determinant; of the pseudo-determinant if singular."""
         self.require_density()
-        return self._result(self._header(layout.LOGDET))
+        return self._result(self._logdet())
+
+    def _logdet(self) -> Floats:
+        return self.packed[..., header.LOGDET]
 
     @property
     def valid(self) -> bool:
         """False only if compiled code built it from a bad matrix."""
-        return not self._header(layout.STATUS).any()
+        return bool(self._header(header.is_valid).all())
 
     def whiten(self, x: ArrayLike, out: Out = None, work: Out = None) -> Floats:
         """Return z with ``colorize(z) == x``, along the last axis: ``L^-1 x`` at full rank.
@@ -389,19 +403,19 @@ class Covariance(Immutable):
         """Return ``matrix @ b``, along the last axis."""
         return self._transform("multiply", b, "b", out)
 
-    def _transform(self, verb: str, value: Any, name: str, out: Out) -> Floats:
-        if verb in ("whiten", "solve"):
+    def _transform(self, operation: str, value: Any, name: str, out: Out) -> Floats:
+        if operation in ("whiten", "solve"):
             self.require_density()
         value, known = arrays.unsimulated(value), dict(self.labels)
-        if known and verb == "colorize" and not labels.are_among(value, self.columns or ()):
+        if known and operation == "colorize" and not labels.are_among(value, self.columns or ()):
             known.pop("d", None)  # white noise may have names of its own
         orders = labels.match(known, name, value, "d") if known else {}
         undone = labels.inverse(orders)
-        if verb == "whiten":
+        if operation == "whiten":
             undone.pop(-1, None)
         if elsewhere := backend(value):
             x = labels.reorder(elsewhere.adopt(value, name), orders)
-            result = elsewhere.transform(getattr(self, verb), len(self.batch_shape), x, out)
+            result = elsewhere.transform(getattr(self, operation), len(self.batch_shape), x, out)
             return labels.reorder(result, undone)
         x, d = labels.reorder(arrays.source(value, name), orders), self.dimension
         if x.shape[-1:] != (d,):
@@ -409,7 +423,7 @@ class Covariance(Immutable):
         shape = arrays.broadcast(**{name: x.shape[:-1]}, matrix=self.batch_shape)
         result = np.empty((*shape, d), arrays.promote(self.dtype, arrays.precision(value, x)))
         slots = VECTOR, Slot(Role.WRITE, 1)
-        formula = packing.formula(self.form.unpack, getattr(forms, verb), *slots)
+        formula = packing.formula(self.form.unpack, getattr(operations, operation), *slots)
         apply(formula, [self.packed, x, result, d][: len(formula.slots)], shape, result.dtype)
         return arrays.stored(labels.reorder(result, undone), out)
 
@@ -430,7 +444,7 @@ class Covariance(Immutable):
 
     def by_argument(self, given: Floats) -> Floats | LowRankGradient:
         """Return an array like `given` as users see it: in two parts, for a low-rank matrix."""
-        return LowRankGradient(given[..., :-1], given[..., -1]) if self.form is LOW_RANK else given
+        return self.form.split(given)
 
     @property
     def shared(self) -> "Covariance":
@@ -455,13 +469,14 @@ class Covariance(Immutable):
         POSITIVE.require(factor, "factor")
         batch = arrays.broadcast(factor=factor.shape, matrix=self.batch_shape)
         multiples = Multiples(self, factor, known, self.moves)
-        shares = self.form in (MATRIX, LOW_RANK) and math.prod(batch) > math.prod(self.batch_shape)
-        return multiples if shares else multiples.whole()
+        # The gradient of a multiple is in the derived form, and a diagonal is as cheap as a point.
+        can_share = self.form.derived is self.form and not self.is_diagonal
+        is_repeated = math.prod(batch) > math.prod(self.batch_shape)
+        return multiples if can_share and is_repeated else multiples.whole()
 
     def _is_by_entries(self) -> bool:
         """Tell whether the given matrix defines it."""
-        by_spark = self._header(layout.SUPPORT) == layout.PROJECTED
-        return bool(self._header(layout.BY_ENTRIES).all() or by_spark.any())
+        return bool(self._header(header.is_defined_by_entries).all() or self._is_truncated())
 
     def simplest(self) -> "Floats | Covariance":
         """Return the plain matrix if that would be factored the same way, and otherwise itself."""
@@ -492,19 +507,19 @@ class Covariance(Immutable):
         """Return the public callable, and its arguments, that build it again but for `dtype`."""
         cls = type(self)
         if self.form is MATRIX and self.valid and not self._is_by_entries():
-            support, keywords = self._header(layout.SUPPORT), {}
-            if support.any():
+            keywords = {}
+            if not self._is_definite:
                 keywords = {
-                    "noise": self._header(layout.NOISE).copy(),
+                    "noise": self.packed[..., header.NOISE].copy(),
                     "slack": packing.slack_of(self.packed, self.dimension),
-                    "density": support < layout.FADING,
+                    "density": self._header(header.has_density),
                 }
             return cls.from_factor, (self.root[..., : np.max(self.rank, initial=1)],), keywords
         given = self.given.astype(self.given_dtype)
         if self.form is not MATRIX:
-            parts = self.by_argument(given) if self.form is LOW_RANK else [given]
+            parts = self.form.split(given) if self.form.join else [given]
             return getattr(cls, self.form.method), tuple(parts), {}
-        if np.any(self._header(layout.SUPPORT) == layout.PROJECTED):
+        if self._is_truncated():
             return cls.of, (given,), {"name": "cov", "singular": "spark"}
         return cls, (given,), {}
 
@@ -551,11 +566,13 @@ class Multiples(Covariance):
 
     def whole(self) -> Covariance:
         base, form = self._base, self.form.derived
-        packing.require_room((*self.batch_shape, self.sizes.packed))
-        packed = np.empty((*self.batch_shape, self.sizes.packed))
+        k = self.factors if form is self.form else 0
+        shape = (*self.batch_shape, form.structure.sizes(self.dimension, k).packed)
+        packing.require_room(shape)
+        packed, rescale = np.empty(shape), maps.rescale.on_packed(self.form.structure)
         operands = (FACTOR, base.packed), (NUMBER, self._times), (NEW_FACTOR, packed)
-        packing.run(form.structure.rescale, "the scaled matrix", self.batch_shape, *operands)
-        whole = base._replace(packed=packed, form=form, given_dtype=F64)
+        packing.run(rescale, "the scaled matrix", self.batch_shape, *operands)
+        whole = base._replace(packed=packed, form=form, factors=k, given_dtype=F64)
         return whole.labelled(self.labels, self.moves)
 
     @functools.cached_property
@@ -569,11 +586,14 @@ class Multiples(Covariance):
     def batch_shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(self._base.batch_shape, self._times.shape)
 
-    def _header(self, place: int) -> Floats:
-        found = self._base._header(place)
-        if place == layout.LOGDET:
-            found = found + 2 * self._base.rank * np.log(self._times)
-        return np.broadcast_to(found, self.batch_shape)
+    def simpler_form(self) -> None:
+        return None
+
+    def _header(self, function: Any) -> Any:
+        return np.broadcast_to(self._base._header(function), self.batch_shape)
+
+    def _logdet(self) -> Floats:
+        return self._base._logdet() + 2 * self._base.rank * np.log(self._times)
 
     def _replace(self, **changes: Any) -> Self:
         return type(self)(self._base._replace(**changes), self._times, self.labels, self.moves)

@@ -11,7 +11,7 @@ from nbdist._core.covariance.structures import MATRIX, Form
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F32, F64, Floats
 from nbdist._jit.loops.formula import FACTOR, NEW_FACTOR, NUMBER, RESULT, VECTOR, Role, Slot
-from nbdist.kernels.covariance import forms
+from nbdist.kernels.covariance import maps
 
 Indices: TypeAlias = NDArray[np.intp]
 
@@ -45,14 +45,16 @@ def rotate(rows: Floats, v: Floats) -> Floats:
 
 
 class _Map:
-    """What the maps share. Of a stack of multiples, they map the one matrix."""
+    """The base of the maps. Of a stack of multiples, they map only the stored matrix."""
 
     cov: Covariance
 
     def __init__(self, source: Covariance) -> None:
         self._source, self._factor = source.shared.unprojected(), source.fields()[1:]
-        singular = np.any(self._source.rank < source.dimension)
-        self._coarse = bool(source.given_dtype == F32 and singular)
+        # The float64 factor of a float32 matrix is as good as any, unless its rank was decided.
+        self._is_float32 = bool(
+            source.given_dtype == F32 and np.any(self._source.rank < source.dimension)
+        )
 
     def _blank(self, form: Form, d: int, batch: tuple[int, ...]) -> Covariance:
         k = 0 if form is MATRIX else self._source.factors
@@ -60,7 +62,8 @@ class _Map:
         packing.require_room(shape)
         return Covariance.from_packed(np.empty(shape), form, d, k)
 
-    def _run(self, function: Any, result: Covariance, *operands: tuple[Slot, Any]) -> None:
+    def _run(self, generic: Any, result: Covariance, *operands: tuple[Slot, Any]) -> None:
+        function = generic.on_packed(self._source.form.structure)
         first, last = (FACTOR, self._source.packed), (NEW_FACTOR, result.packed)
         packing.run(function, "the result's matrix", result.batch_shape, first, *operands, last)
         self.cov = result.scaled(*self._factor) if self._factor else result
@@ -73,7 +76,7 @@ class Selection(_Map):
         super().__init__(source)
         self._indices, form = indices, source.form.derived
         result = self._blank(form, len(indices), self._source.batch_shape)
-        self._run(form.structure.select, result, (_INDICES, indices), (NUMBER, self._coarse))
+        self._run(maps.marginal, result, (_INDICES, indices), (NUMBER, self._is_float32))
 
     def __call__(self, v: Floats) -> Floats:
         return v[..., self._indices]
@@ -92,10 +95,12 @@ class Product(_Map):
         super().__init__(source)
         self._A = np.asarray(A, F64)
         batch = np.broadcast_shapes(A.shape[:-2], self._source.batch_shape)
-        operands = (Slot(Role.READ, 2), self._A), (NUMBER, self._coarse), (NUMBER, A.dtype == F32)
-        self._run(
-            source.form.structure.transform, self._blank(MATRIX, A.shape[-2], batch), *operands
+        operands = (
+            (Slot(Role.READ, 2), self._A),
+            (NUMBER, self._is_float32),
+            (NUMBER, A.dtype == F32),
         )
+        self._run(maps.affine, self._blank(MATRIX, A.shape[-2], batch), *operands)
 
     def __call__(self, v: Floats) -> Floats:
         return _times(self._A, v)
@@ -120,9 +125,9 @@ class Regression(_Map):
         self._block = self._blank(form, len(given), batch)
         self._gain = np.empty((*batch, len(rest), self._block.sizes.latent))
         self._run(
-            form.structure.regress,
+            maps.regress,
             self._blank(form, len(rest), batch),
-            *[(_INDICES, given), (_INDICES, rest), (VECTOR, errors), (NUMBER, self._coarse)],
+            *[(_INDICES, given), (_INDICES, rest), (VECTOR, errors), (NUMBER, self._is_float32)],
             *[(NEW_FACTOR, self._block.packed), (Slot(Role.WRITE, 2), self._gain)],
         )
         self.rank = self._block.rank
@@ -133,7 +138,7 @@ class Regression(_Map):
         batch = np.broadcast_shapes(x.shape[:-1], loc.shape[:-1], block.batch_shape)
         whitened, lengths = np.empty((*batch, block.sizes.observed)), np.empty(batch)
         slots = VECTOR, VECTOR, NUMBER, Slot(Role.WRITE, 1), RESULT
-        formula = packing.formula(block.form.unpack, forms.observe, *slots)
+        formula = packing.formula(block.form.unpack, maps.observe, *slots)
         apply(formula, [block.packed, x, loc, np.array(rounding), whitened, lengths], batch, F64)
         return whitened, lengths / self._factor[0] if self._factor else lengths
 

@@ -12,12 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nbdist._core.covariance.structures import DIAGONAL, LOW_RANK, MATRIX, Form
+from nbdist._core.covariance.structures import MATRIX, Form
 from nbdist._engine import arrays
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F64
-from nbdist._jit import Array
-from nbdist._jit.decorator import wrapping
 from nbdist._jit.loops.entries import on_point
 from nbdist._jit.loops.formula import (
     FACTOR,
@@ -31,38 +29,37 @@ from nbdist._jit.loops.formula import (
     Slot,
     formula_of,
 )
-from nbdist._jit.scratch import GPU_SCRATCH
-from nbdist.kernels.covariance import forms, roots
-from nbdist.kernels.covariance import packed as layout
-from nbdist.kernels.covariance.singular import spark
-from nbdist.kernels.linalg.sizes import SOLVED
+from nbdist.kernels.covariance import dense_layout
+from nbdist.kernels.covariance import packed as header
+from nbdist.kernels.covariance.dispatch import unpacking
+from nbdist.kernels.covariance.missing import precision
+from nbdist.kernels.covariance.singular import roots, spark
 
-_JITTER = "add jitter, a small share of each variance, to the diagonal"
+_JITTER = "add jitter, a small fraction of each variance, to the diagonal"
 CAUSES = {
-    layout.SINGULAR: "is singular, and must have full rank",
-    layout.UNRESOLVED: f"is singular to rounding, and must have full rank: {_JITTER}",
-    layout.NOT_FINITE: "holds NaN or infinity",
-    layout.ASYMMETRIC: "is not symmetric",
-    layout.INDEFINITE: "is not positive semidefinite",
-    layout.NOT_A_FACTOR: "is not lower triangular with a positive diagonal",
-    layout.NOT_POSITIVE: "has a diagonal that is not positive, or too small beside the factor",
-    layout.NO_VARIANCE: "has no eigenvalue above Spark's cutoff",
-    layout.CUT_OFF: "may have eigenvalues below Spark's cutoff: pass its dense matrix",
-    layout.OFF_SUPPORT: "is that of a conditional on values that are off the support",
+    header.SINGULAR: "is singular, and must have full rank",
+    header.NEARLY_SINGULAR: f"is singular to rounding, and must have full rank: {_JITTER}",
+    header.NOT_FINITE: "holds NaN or infinity",
+    header.ASYMMETRIC: "is not symmetric",
+    header.INDEFINITE: "is not positive semidefinite",
+    header.NOT_A_FACTOR: "is not lower triangular with a positive diagonal",
+    header.NOT_POSITIVE: "has a diagonal that is not positive, or too small beside the factor",
+    header.NO_VARIANCE: "has no eigenvalue above Spark's cutoff",
+    header.CUT_OFF: "may have eigenvalues below Spark's cutoff: pass its dense matrix",
+    header.OFF_SUPPORT: "is that of a conditional on values that are off the support",
 }
 """The message for each status but 0, in order."""
 
-_FLAWED = "is slightly indefinite or asymmetric"
 NO_DENSITY = {
-    support: f"{cause}, so it has draws but no density: {_JITTER}"
-    for support, cause in {
-        layout.FADING: "has eigenvalues that fade into rounding with no gap",
-        layout.REPAIRED: _FLAWED,
-        layout.SWAMPED: _FLAWED,
-        layout.INHERITED: "has eigenvalues that are lost in rounding",
+    state: f"{cause}, so it has draws but no density: {_JITTER}"
+    for state, cause in {
+        header.ILL_CONDITIONED: "is numerically rank-deficient, with no gap in its eigenvalues",
+        header.REPAIRED: "is slightly indefinite or asymmetric",
+        header.REPAIRED_BY_SIZE: "is slightly indefinite or asymmetric",
+        header.INHERITED: "has eigenvalues that are lost in rounding",
     }.items()
 }
-"""The message for each support that has none."""
+"""The message for each state that has none."""
 
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else 2**62
 """The machine's bytes. A system that overcommits grants more, and then kills the process."""
@@ -96,28 +93,41 @@ def _entry(form: Form) -> Callable[[tuple[Any, ...]], float]:
     return on_point(_packing(form.pack, form.rank), F64)
 
 
-def packer(model: NDArray[Any], as_spark: bool) -> Callable[[NDArray[Any]], Any] | None:
-    """Return `pack` for matrices like `model`; it gives None where the rank is in doubt."""
+def ask(predicate: Any, packed: NDArray[Any]) -> Any:
+    """Return what a function of a header gives for each matrix in a stack."""
+    return predicate(packed) if packed.ndim == 1 else predicate(packed.T).T
+
+
+def dimensions(packed: NDArray[Any]) -> tuple[int, int]:
+    """Return d and k, for a stack that is not empty."""
+    return int(packed.item(header.DIMENSION)), int(packed.item(header.WIDTH))
+
+
+def packer(model: NDArray[Any], singular: str) -> Callable[[NDArray[Any]], Any] | None:
+    """Return a quick `pack` for matrices like `model`. It gives None unless full rank is clear."""
     if model.dtype is not F64 or model.ndim != 2 or len(model) >= _BRIEF:
         return None
-    entry, size = _entry(MATRIX), layout.length(*model.shape)
+    entry, size = _entry(MATRIX), dense_layout.length(len(model))
 
     def pack_one(given: NDArray[Any]) -> Any:
         packed = np.empty(size)
         return None if entry((given, 0.0, packed)) else packed
 
+    if singular != "spark":
+        return pack_one
+    rule = on_point(formula_of(_sparks_rule(MATRIX), NEW_FACTOR, RESULT), F64)
+
     def pack_as_spark(given: NDArray[Any]) -> Any:
         packed = pack_one(given)
-        return None if packed is None or adapt((packed,)) else packed
+        is_unchanged = packed is not None and not rule((packed,)) and header.has_full_rank(packed)
+        return packed if is_unchanged else None
 
-    if as_spark:
-        adapt = on_point(formula_of(spark.adapt_dense, NEW_FACTOR, RESULT), F64)
-    return pack_as_spark if as_spark else pack_one
+    return pack_as_spark
 
 
 def is_clearly_definite(matrix: NDArray[Any]) -> bool:
     """Tell whether a float64 matrix has a Cholesky factor that is clear of rounding."""
-    return not _entry(MATRIX)((matrix, 0.0, np.empty(layout.length(*matrix.shape))))
+    return not _entry(MATRIX)((matrix, 0.0, np.empty(dense_layout.length(len(matrix)))))
 
 
 def require(status: Any, name: str) -> None:
@@ -136,10 +146,8 @@ def run(function: Any, name: str, batch: tuple[int, ...], *operands: tuple[Slot,
     require(status, name)
 
 
-def pack(
-    form: Form, given: NDArray[Any], name: str, as_spark: bool
-) -> tuple[NDArray[np.float64], bool]:
-    """Check and factor a matrix or a stack, called `name`. Tell too if its full rank is plain."""
+def pack(form: Form, given: NDArray[Any], name: str, as_spark: bool) -> tuple[NDArray[Any], bool]:
+    """Check and factor a matrix or a stack, called `name`. Tell too if it is surely definite."""
     shape = given.shape
     if (
         len(shape) < form.rank
@@ -148,34 +156,36 @@ def pack(
     ):
         wanted = "(..., d, d)" if form.rank == 2 else "(..., d)"
         raise ValueError(f"{name} has shape {shape}, but must have shape {wanted} with d >= 1")
-    batch, d, flag = shape[: -form.rank], shape[-form.rank], float(given.itemsize == 4)
-    packed = np.empty(batch + (form.structure.sizes(d, shape[-1] - 1).packed,))
-    given, status = given.astype(F64) if flag else given, np.zeros(batch)
+    batch, d, is_float32 = shape[: -form.rank], shape[-form.rank], float(given.itemsize == 4)
+    packed = np.empty(batch + (form.structure.sizes(d, form.width(shape)).packed,))
+    given = given.astype(F64) if is_float32 else given
     if batch or d >= _BRIEF:
-        apply(_packing(form.pack, form.rank), [given, np.array(flag), packed, status], batch, F64)
-    elif found := _entry(form)((given, flag, packed)):
-        status += found
+        status = np.zeros(batch)
+        operands = [given, np.array(is_float32), packed, status]
+        apply(_packing(form.pack, form.rank), operands, batch, F64)
+    elif code := _entry(form)((given, is_float32, packed)):
+        status = np.array(code)
     else:
-        return packed, form is not DIAGONAL
-    if not (unsure := status == layout.SINGULAR).any():
+        return packed, form.is_dense
+    if not (doubtful := status > 0 if as_spark else status == header.SINGULAR).any():
         require(status, name)
-        return packed, form is not DIAGONAL
-    some = ... if unsure.all() else unsure
-    again, verdicts = packed[some], status[some]
-    settle = _packing(spark.settle if as_spark else form.settle, 2)
-    apply(settle, [given[some], np.array(flag), again, verdicts], verdicts.shape, F64)
-    packed[some], status[some] = again, verdicts
+        return packed, form.is_dense
+    some = ... if doubtful.all() else doubtful
+    again, found = packed[some], status[some]
+    classify = _packing(spark.classify if as_spark else form.classify, 2)
+    apply(classify, [given[some], np.array(is_float32), again, found], found.shape, F64)
+    packed[some], status[some] = again, found
     require(status, name)
-    if (swamped := packed[..., layout.SUPPORT] == layout.SWAMPED).any():
+    if (repaired := ask(header.state, packed) == header.REPAIRED_BY_SIZE).any():
         _warn(
-            f"{name}{arrays.first_index(swamped)[1]} is far from positive semidefinite in its"
+            f"{name}{arrays.first_index(repaired)[1]} is far from positive semidefinite in its"
             " correlations, though by under 1e-8 of its largest variance. If the small variances"
             " are real and not rounding, it is wrong. Draws use the nearest semidefinite matrix."
         )
-    if flag and form is MATRIX and not as_spark and (lost := _lost_in_float32(given, packed)).any():
+    if is_float32 and form is MATRIX and (lost := _lost_in_float32(given, packed)).any():
         index, where = arrays.first_index(lost)
         _warn(
-            f"{name}{where} is taken to have rank {packed[index][layout.RANK]:.0f} of {d}:"
+            f"{name}{where} is taken to have rank {packed[index][header.RANK]:.0f} of {d}:"
             " float32's rounding cost it a dimension, whose variance is too small to tell from 0."
             " To keep it, compute the matrix in float64, as np.cov(x.astype(float).T) does."
         )
@@ -187,8 +197,8 @@ def _lost_in_float32(given: NDArray[Any], packed: NDArray[Any]) -> NDArray[np.bo
 
     Rounding a singular matrix's entries leaves smaller ones, and as many negative as positive.
     """
-    d, singular = given.shape[-1], packed[..., layout.SUPPORT] == layout.SUBSPACE
-    matrices, ranks = given[singular], packed[singular][:, layout.RANK].astype(np.intp)
+    d, singular = given.shape[-1], ask(header.is_subspace, packed)
+    matrices, ranks = given[singular], packed[singular][:, header.RANK].astype(np.intp)
     sd = np.sqrt(np.diagonal(matrices, axis1=1, axis2=2))
     sd = np.where(sd > 0, sd, 1.0)
     values = np.linalg.eigvalsh(matrices / sd[:, :, None] / sd[:, None, :])
@@ -211,7 +221,7 @@ def pack_factor(F: NDArray[Any], noise: Any, slack: Any, density: Any) -> NDArra
         factor=F.shape[:-2], noise=noise.shape, slack=slack.shape[:-1], density=density.shape
     )
     require_room((*batch, 2 * d, d))
-    packed, numbers = np.empty((*batch, layout.length(d, d))), (F.itemsize == 4, noise)
+    packed, numbers = np.empty((*batch, dense_layout.length(d))), (F.itemsize == 4, noise)
     operands = [(Slot(Role.READ, 2), F), *[(NUMBER, each) for each in numbers], (VECTOR, slack)]
     run(roots.pack_factor, "factor", batch, *operands, (NUMBER, density), (NEW_FACTOR, packed))
     return packed
@@ -219,7 +229,7 @@ def pack_factor(F: NDArray[Any], noise: Any, slack: Any, density: Any) -> NDArra
 
 def pack_rows(rows: NDArray[Any], bounds: NDArray[Any], noise: float) -> NDArray[np.float64]:
     """Pack one matrix as `roots.pack_rows` does, with its `bounds` for the slack."""
-    packed, order = np.empty(layout.length(len(rows), len(rows))), np.empty(len(rows), np.intp)
+    packed, order = np.empty(dense_layout.length(len(rows))), np.empty(len(rows), np.intp)
     margins = (VECTOR, bounds), (NUMBER, noise), (VECTOR, bounds), (NUMBER, 1.0)
     results = (Slot(Role.WRITE, 1, dense=True), order), (NEW_FACTOR, packed)
     run(roots.pack_rows, "the covariance of x", (), (Slot(Role.READ, 2), rows), *margins, *results)
@@ -234,22 +244,15 @@ def slack_of(packed: NDArray[Any], d: int) -> NDArray[np.float64]:
     return slack
 
 
-def adapted(packed: NDArray[Any], form: Form, name: str) -> NDArray[Any]:
-    """Return packed matrices under Spark's rule."""
+def _sparks_rule(form: Form) -> Any:
+    return spark.apply_rule.on_packed(form.structure)
+
+
+def under_sparks_rule(packed: NDArray[Any], form: Form, name: str) -> NDArray[Any]:
+    """Return a copy of packed matrices, with Spark's rule applied."""
     packed = packed.copy()
-    run(form.structure.adapt, name, packed.shape[:-1], (NEW_FACTOR, packed))
+    run(_sparks_rule(form), name, packed.shape[:-1], (NEW_FACTOR, packed))
     return packed
-
-
-@functools.cache
-def unpacking(unpack: Any, function: Any) -> Any:
-    """Return a kernel that takes a packed array where `function` takes a covariance, first."""
-
-    @wrapping(function, unpack, allocates=function.allocates)
-    def unpacked(cov: Array, *rest: Any) -> Any:
-        return function(unpack(cov), *rest)
-
-    return unpacked
 
 
 @functools.cache
@@ -258,33 +261,11 @@ def formula(unpack: Any, function: Any, *slots: Slot) -> Formula:
     return Formula(unpacking(unpack, function), (FACTOR, *slots, *[WORK] * function.work))
 
 
-def header(packed: NDArray[Any]) -> tuple[int, ...]:
-    """Return the first matrix's dimension, rank and support, as `layout.restate` takes them."""
-    return tuple(map(int, packed.flat[[layout.DIMENSION, layout.RANK, layout.SUPPORT]]))
-
-
-def for_gpu(packed: NDArray[Any], form: Form) -> NDArray[Any]:
-    """Return packed matrices with all that a GPU's kernels read."""
-    if not packed.size:
-        return packed
-    if form.plain is LOW_RANK and (k := int(packed.flat[layout.FACTORS])) > GPU_SCRATCH:
-        raise ValueError(f"on a GPU, a covariance has at most {GPU_SCRATCH} factors, not {k}")
-    if form.is_dense and header(packed)[0] >= SOLVED:
-        packed = packed.copy()
-        run(forms.add_whitener, "the matrix", packed.shape[:-1], (NEW_FACTOR, packed))
-    return packed
-
-
 def for_missing(packed: NDArray[Any], form: Form) -> NDArray[Any]:
-    """Return packed matrices with all that makes rows with holes quick."""
+    """Return packed matrices with the table that makes rows with missing values quick."""
     if not (packed.size and form.is_dense):
         return packed
-    batch, packed = packed.shape[:-1], arrays.clean(packed, F64)
-    out = np.empty((*batch, packed.shape[-1] + forms.appended(header(packed)[0])))
-    apply(formula_of(forms.append_precision, FACTOR, NEW_FACTOR), [packed, out], batch, F64)
+    batch = packed.shape[:-1]
+    out = np.empty((*batch, precision.length_with_table(dimensions(packed)[0])))
+    run(precision.copy_with_table, "the matrix", batch, (FACTOR, packed), (NEW_FACTOR, out))
     return out
-
-
-def without_given(packed: NDArray[Any], form: Form) -> NDArray[Any]:
-    """Return the part of packed matrices that a distribution's kernels read."""
-    return packed if form.plain is LOW_RANK else packed[..., : -(header(packed)[0] ** form.rank)]

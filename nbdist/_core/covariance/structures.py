@@ -1,76 +1,92 @@
-"""The kernels for each way to hold a covariance, and for each way to give one."""
+"""The register of forms: each way to give a covariance, with the structure that stores it.
+
+`nbdist.kernels.covariance.protocol` says what a structure supplies. To add one, give it a `Form`
+here, list that in `FORMS`, and give `Covariance` the class method that the form names.
+"""
 
 import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from nbdist._jit import Array
-from nbdist.kernels.covariance import (
-    dense,
-    diagonal,
-    factoring,
-    forms,
-    gradients,
-    low_rank,
-    maps,
-    packed,
-    scaled,
-)
-from nbdist.kernels.covariance.singular import numerical_rank, spark
-from nbdist.kernels.linalg.sizes import LARGE
+import numpy as np
+
+from nbdist._jit import Array, Real, kernel, like, zero
+from nbdist._jit.loops.formula import FACTOR, NUMBER, Role, Slot
+from nbdist.kernels.covariance import dense, diagonal, low_rank, scaled
+from nbdist.kernels.covariance.protocol import Structure
+from nbdist.kernels.covariance.singular import numerical_rank
 
 
-@dataclass(frozen=True, eq=False)
-class Structure:
-    """A layout of a packed array. `maps`, `spark` and `forms` say what their kernels do."""
-
-    sizes: Any
-    pooled_from: int
-    """The length from which an adjoint is pooled."""
-    select: Any
-    transform: Any
-    regress: Any
-    rescale: Any
-    adapt: Any
-    factors: Any = packed.no_factors
-    root: Any = forms.root
-    matrix: Any = forms.matrix
-    cholesky: Any = forms.lower_root
-    precision: Any = forms.precision
+@kernel(allocates=True)
+def _unchanged(given: Array) -> Any:
+    return given
 
 
-_DENSE = Structure(
-    dense.sizes,
-    LARGE * LARGE,
-    maps.select_dense,
-    maps.transform_dense,
-    maps.regress_dense,
-    maps.rescale_dense,
-    spark.adapt_dense,
-)
-_DIAGONAL = Structure(
-    diagonal.sizes,
-    2**62,
-    maps.select_diagonal,
-    maps.transform_diagonal,
-    maps.regress_diagonal,
-    maps.rescale_diagonal,
-    spark.adapt_diagonal,
-)
-_LOW_RANK = Structure(
-    low_rank.sizes,
-    1,
-    maps.select_low_rank,
-    maps.transform_low_rank,
-    maps.regress_low_rank,
-    maps.rescale_low_rank,
-    spark.adapt_low_rank,
-    low_rank.factors,
-    forms.low_rank_root,
-    forms.low_rank_matrix,
-    forms.low_rank_lower_root,
-    forms.low_rank_precision,
-)
+@dataclass(frozen=True, eq=False, repr=False)
+class Form:
+    """A way to give a covariance, as one array that has `rank` axes and d rows."""
+
+    method: str
+    """The name of its constructor."""
+    rank: int
+    structure: Structure
+    pack: Any
+    gradient: Any
+    classify: Any = None
+    """The kernel that finishes a matrix for which `pack` returned `SINGULAR`."""
+    join: Any = None
+    """For a constructor of a matrix and a vector, the kernel that makes one array of them."""
+    split: Any = _unchanged
+    """The kernel that undoes `join`, also for a gradient."""
+
+    # A variant of a form reads the same matrix in another way.
+    reader: Any = None
+    """The kernel that stands in for the structure's `unpack`."""
+    slots: tuple[tuple[str, Slot], ...] = (("", FACTOR),)
+    """For each field that `unpack` takes, the suffix to the parameter's name, and its slot."""
+    base: "Form | None" = None
+    """For a matrix times a number, the matrix's own form."""
+    only_for: tuple[str, ...] = ()
+    """The methods that a variant for calls from Python serves."""
+
+    @property
+    def unpack(self) -> Any:
+        """The kernel that turns the fields into what a family's kernels get."""
+        return self.reader or self.structure.unpack
+
+    @property
+    def is_dense(self) -> bool:
+        return self.structure is dense.DENSE
+
+    @property
+    def plain(self) -> "Form":
+        """The form without a number."""
+        return self.base or self
+
+    @property
+    def derived(self) -> "Form":
+        """The form of marginals, conditionals and multiples."""
+        return self.plain if self.structure.is_closed and not self.is_dense else MATRIX
+
+    @functools.cached_property
+    def times_a_number(self) -> "Form":
+        slots = *self.slots, ("_factor_", NUMBER)
+        return replace(self, reader=scaled.unpacker(self.unpack), slots=slots, base=self)
+
+    def fields(self, name: str) -> dict[str, Slot]:
+        """Return the fields of a parameter that has this form."""
+        return {name + suffix: slot for suffix, slot in self.slots}
+
+    def width(self, shape: tuple[int, ...]) -> int:
+        """Return k for a given array of that shape: unless it is dense, its columns less one."""
+        return 0 if self.rank == 1 or self.is_dense else shape[-1] - 1
+
+    def __reduce__(self) -> Any:
+        return (getattr, (self.base, "times_a_number")) if self.base else repr(self)
+
+    def __repr__(self) -> str:
+        name = self.method.removeprefix("from_").upper()
+        return f"SCALED_{name}" if self.base else name
 
 
 class LowRankGradient(NamedTuple):
@@ -80,77 +96,60 @@ class LowRankGradient(NamedTuple):
     diagonal: Array
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Form:
-    """A way to give a covariance, as one array with `rank` axes."""
+@kernel(allocates=True)
+def _join_low_rank(factor: Array, diagonal: Array | Real) -> Array:
+    d, k = factor.shape
+    variances = np.asarray(diagonal).ravel()
+    if k == 0 or len(variances) != (d if np.asarray(diagonal).ndim else 1):
+        raise ValueError("factor has no columns, or diagonal does not fit it")
+    given = np.empty((d, k + 1), type(like(zero(factor, diagonal), 1.0)))
+    for i in range(d):
+        for j in range(k):
+            given[i, j] = factor[i, j]
+        given[i, k] = variances[i % len(variances)]
+    return given
 
-    method: str
-    rank: int
-    structure: Structure
-    unpack: Any
-    """The kernel that gives the fields the verbs of their structure."""
-    pack: Any
-    gradient: Any
-    """The kernel that turns an adjoint into the gradient in this form."""
-    settle: Any = None
-    """The kernel that finishes what `pack` left in doubt."""
-    base: "Form | None" = None
-    """For a matrix times a number, the matrix's form. The number is a second field."""
 
-    @property
-    def is_dense(self) -> bool:
-        return self.structure is _DENSE
-
-    @property
-    def plain(self) -> "Form":
-        """The form without a number."""
-        return self.base or self
-
-    @property
-    def derived(self) -> "Form":
-        """The form of marginals and conditionals."""
-        return MATRIX if self.is_dense else self.plain
-
-    @functools.cached_property
-    def times_a_number(self) -> "Form":
-        return replace(self, unpack=scaled.unpacker(self.unpack), base=self)
-
-    def fields(self, name: str) -> tuple[str, ...]:
-        """Return the fields of a member that has this form."""
-        return (name, f"{name}_factor_") if self.base else (name,)
-
-    def __reduce__(self) -> Any:
-        return (getattr, (self.base, "times_a_number")) if self.base else repr(self)
-
-    def __repr__(self) -> str:
-        return "SCALED_" * bool(self.base) + self.method.removeprefix("from_").upper()
+@kernel(allocates=True)
+def _split_low_rank(given: Array) -> LowRankGradient:
+    return LowRankGradient(given[..., :-1].copy(), given[..., -1].copy())
 
 
 MATRIX = Form(
-    "matrix",
-    2,
-    _DENSE,
-    dense.unpack,
-    factoring.pack_matrix,
-    gradients.in_matrix,
-    numerical_rank.settle,
+    "matrix", 2, dense.DENSE, dense.pack_matrix, dense.gradient_in_matrix, numerical_rank.classify
 )
 PRECISION = Form(
     "from_precision",
     2,
-    _DENSE,
-    dense.unpack,
-    factoring.pack_precision,
-    gradients.in_precision,
-    numerical_rank.settle_precision,
+    dense.DENSE,
+    dense.pack_precision,
+    dense.gradient_in_precision,
+    numerical_rank.classify_precision,
 )
-CHOLESKY = Form(
-    "from_cholesky", 2, _DENSE, dense.unpack, factoring.pack_cholesky, gradients.in_cholesky
-)
-DIAGONAL = Form(
-    "from_diagonal", 1, _DIAGONAL, diagonal.unpack, factoring.pack_diagonal, gradients.in_diagonal
-)
+CHOLESKY = Form("from_cholesky", 2, dense.DENSE, dense.pack_cholesky, dense.gradient_in_cholesky)
+DIAGONAL = Form("from_diagonal", 1, diagonal.DIAGONAL, diagonal.pack, diagonal.gradient)
 LOW_RANK = Form(
-    "from_low_rank", 2, _LOW_RANK, low_rank.unpack, low_rank.pack, gradients.in_low_rank
+    "from_low_rank",
+    2,
+    low_rank.LOW_RANK,
+    low_rank.pack,
+    low_rank.gradient,
+    join=_join_low_rank,
+    split=_split_low_rank,
 )
-"""It is given as the factor, with the diagonal for one more column."""
+FORMS = {form.method: form for form in (MATRIX, PRECISION, CHOLESKY, DIAGONAL, LOW_RANK)}
+
+# Python has seen the matrix before it compiles a call, so it can choose a simpler variant.
+SMALL_DEFINITE = replace(
+    MATRIX,
+    method="small_definite",
+    reader=dense.unpack_small_definite,
+    only_for=("logpdf", "pdf", "loglik", "log_weight", "mahalanobis"),
+)
+IN_LANES = replace(
+    MATRIX,
+    method="in_lanes",
+    reader=dense.factor_in_lanes,
+    slots=(("_entries_", Slot(Role.READ, 2)),),
+    only_for=("logpdf", "loglik"),
+)

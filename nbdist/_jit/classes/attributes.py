@@ -10,8 +10,8 @@ from numba.core import cgutils, errors, imputils, types
 from numba.core.typing.templates import AttributeTemplate, infer_getattr, signature
 
 from nbdist._core import declaration, unbound
-from nbdist._core.covariance import packing, structures
 from nbdist._core.covariance.covariance import Covariance
+from nbdist._core.covariance.structures import FORMS
 from nbdist._core.domains import Domain
 from nbdist._core.kinds import OUT_OF_RANGE, UNKNOWN
 from nbdist._core.members import Member, Table
@@ -32,7 +32,6 @@ from nbdist._jit.decorator import is_kernel
 from nbdist._jit.public import narrowed
 from nbdist._jit.sources import are_ours, sources_of
 from nbdist._jit.stamp import stamp
-from nbdist.kernels.covariance import packed
 from nbdist.kernels.special.elementary import NAN
 
 _ALIASES = {"logpmf": "logpdf", "pmf": "pdf"}
@@ -41,7 +40,9 @@ _CPU_ONLY = {
     "loglik_and_grad": "use logpdf and grad_logpdf",
     "rvs": "use draw(key, counter)",
     "check": "read valid",
-} | dict.fromkeys(("marginal_logpdf", "impute", "residuals"), "rows with holes are for the CPU")
+} | dict.fromkeys(
+    ("marginal_logpdf", "impute", "residuals"), "rows with missing values are for the CPU"
+)
 
 
 def _form(owner: type, name: str) -> inspect.Signature:
@@ -92,16 +93,10 @@ def _type_check(context: Any, ty: DistributionType) -> Call:
             for number, cause in list(enumerate(ty.kind.faults.values()))[1:]:
                 fail(builder.icmp_signed("==", fault, fault.type(number)), cause)
         for name, (_, singular) in ty.kind.matrices.items():
-            worst = call(packed.worst_support, context, ty.members[name])
-            support, shown = (
-                worst.emit(context, builder, ty.get(builder, value, name)),
-                name.replace("__", "."),
-            )
-            causes = {k: f"{shown} {cause}" for k, cause in packing.NO_DENSITY.items()}
-            if singular == "moments":
-                causes[packed.SUBSPACE] = f"the densities need full rank: {shown} is singular"
-            for number, cause in causes.items() if singular != "raise" else ():
-                fail(builder.icmp_signed("==", support, support.type(number)), cause)
+            worst = call(covariance.worst_state, context, ty.members[name])
+            state = worst.emit(context, builder, ty.get(builder, value, name))
+            for k, cause in covariance.density_faults(name.replace("__", "."), singular).items():
+                fail(builder.icmp_signed("==", state, state.type(k)), cause)
 
     return Call(types.none, emit)
 
@@ -280,17 +275,13 @@ def _without_class(construct: Typer, context: Any, cls: ClassType, *given: Any) 
 @functools.cache
 def _class_method(ty: ClassType, name: str) -> types.BoundFunction | None:
     function: Any = getattr(getattr(ty.owner, name, None), "__func__", None)
-    forms = {
-        form.method: form
-        for form in (structures.CHOLESKY, structures.PRECISION, structures.DIAGONAL)
-    }
     typer: Typer
-    if ty.owner is Covariance and name in forms:
-        typer = functools.partial(
-            _without_class, functools.partial(covariance.construct, forms[name])
-        )
-    elif ty.owner is Covariance and name == structures.LOW_RANK.method:
-        typer = functools.partial(_without_class, covariance.construct_low_rank)
+    if ty.owner is Covariance and function and (given := FORMS.get(name)):
+        construct = functools.partial(covariance.construct, given)
+        if given.join:
+            names = list(inspect.signature(function).parameters)[1:]
+            construct = functools.partial(covariance.construct_joined, given, names)
+        typer = functools.partial(_without_class, construct)
     elif ty.owner is Domain and name == "between":
         typer = functools.partial(_without_class, domains.type_between)
     elif function and (own := _declared_typer(ty.owner, name)):

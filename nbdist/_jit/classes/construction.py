@@ -8,7 +8,7 @@ from numba.core import cgutils, types
 
 from nbdist._core import declaration
 from nbdist._core.binding import bind
-from nbdist._core.covariance.structures import MATRIX
+from nbdist._core.covariance.packing import CAUSES
 from nbdist._core.domains import Domain
 from nbdist._core.members import Parameter
 from nbdist._jit import Array, Real, kernel, view
@@ -20,7 +20,6 @@ from nbdist._jit.decorator import wrapping
 from nbdist._jit.loops.formula import TOTAL, Formula, formula_of
 from nbdist._jit.primitives import uncounted
 from nbdist._jit.scratch import type_cell
-from nbdist.kernels.covariance import packed
 
 
 @kernel(allocates=True)
@@ -239,7 +238,7 @@ class Construction:
         if isinstance(ty, CovarianceType):
             stack = ty.members["packed"], ty.get(builder, value, "packed")
             shape = lengths_of(context, builder, *stack)[:-1]
-            shape += [self.run(packed.common_dimension, stack)[1]] * 2
+            shape += [self.run(covariance.dimension, stack)[1]] * 2
         elif isinstance(ty, DistributionType):
             axes += kind.event_axes if name == kind.point_part else ""
             for member in "batch_shape", "event_shape":
@@ -302,19 +301,16 @@ class Construction:
 
     def take_matrix(self, name: str, ty: types.Type, value: Any) -> None:
         context, builder, wanted = self.context, self.builder, self.ty.members[name]
-        as_spark = self.kind.singular == "spark"
+        form, singular = self.kind.forms[name], self.kind.singular
+        steps = covariance.packing_steps(ty, form, self.ty.real, wanted.ndim - 1, singular)
         if isinstance(ty, CovarianceType):
             value = self.own(ty.members["packed"], ty.get(builder, value, "packed"), wanted)
         else:
-            packer = covariance.packer(MATRIX, ty.dtype == types.float32, self.ty.real, as_spark)
-            packer = covariance.over_stack(packer, 2, wanted.ndim - 1)
-            value = self.run(packer, (ty, uncounted(context, builder, ty, value)))[1]
-        if as_spark:
-            adapter = covariance.adapter(self.kind.forms[name], self.ty.real)
-            adapter = covariance.over_stack(adapter, 1, wanted.ndim - 1)
-            plain, value = value, self.run(adapter, (wanted, value))[1]
-            context.nrt.decref(builder, wanted, plain)
+            value = self.run(steps.pop(0), (ty, uncounted(context, builder, ty, value)))[1]
+        for step in steps:
+            earlier, value = value, self.run(step, (wanted, value))[1]
+            context.nrt.decref(builder, wanted, earlier)
         self.state[name] = value
-        needs_inverse = types.boolean, cgutils.bool_t(self.kind.singular == "raise")
-        fault = packed.first_fault if wanted.ndim > 1 else packed.fault
-        self.record((name, packed.SINGULAR), self.run(fault, (wanted, value), needs_inverse)[1])
+        needs_inverse = types.boolean, cgutils.bool_t(singular == "raise")
+        fault = self.run(covariance.fault(wanted.ndim), (wanted, value), needs_inverse)[1]
+        self.record((name, min(CAUSES)), fault)

@@ -1,4 +1,4 @@
-"""`Covariance` in compiled code: building one, and its members."""
+"""`Covariance` in compiled code: building one, and its attributes and methods."""
 
 import functools
 from typing import Any
@@ -7,9 +7,9 @@ import numpy as np
 from numba.core import errors, types
 
 from nbdist._core.covariance.covariance import Covariance
-from nbdist._core.covariance.packing import MEMORY, unpacking
-from nbdist._core.covariance.structures import LOW_RANK, MATRIX, Form
-from nbdist._jit import Array, Real, Result, kernel, like, view, zero
+from nbdist._core.covariance.packing import MEMORY, NO_DENSITY
+from nbdist._core.covariance.structures import MATRIX, Form
+from nbdist._jit import Array, Real, Result, kernel, like, strong, view
 from nbdist._jit.calls import Call, lent, on_cuda, primitive
 from nbdist._jit.classes.types import CovarianceType, member
 from nbdist._jit.compiler import call, forward
@@ -19,66 +19,122 @@ from nbdist._jit.overlap import clash, coincide, spans_meet
 from nbdist._jit.primitives import uncounted
 from nbdist._jit.public import number_type
 from nbdist._jit.scratch import empty_for, fill_nan, fresh
-from nbdist.kernels.covariance import forms, packed
-from nbdist.kernels.covariance.packed import dimension, has_whitener, is_valid
+from nbdist.kernels.covariance import maps, operations, packed
+from nbdist.kernels.covariance.dispatch import unpacking
+from nbdist.kernels.covariance.missing import precision
+from nbdist.kernels.covariance.packed import OK, RANK, SINGULAR, dimensions, has_density, is_valid
 from nbdist.kernels.covariance.singular import spark
+
+# What the rest of compiled code may ask of a packed matrix, or of a contiguous stack of them
+any_lacks_density, worst_state = packed.any_lacks_density, packed.worst_state
+
+
+@kernel
+def dimension(stack: Array) -> int:
+    """Return d."""
+    return dimensions(stack)[0]
+
+
+@kernel
+def rank(cov: Array) -> int:
+    """Return one matrix's rank, or 0 if it is not valid."""
+    return int(cov[RANK]) if is_valid(cov) else 0
+
+
+def fault(ndim: int) -> Any:
+    """Return ``kernel(stack, needs_inverse)``, the first fault's status, or 0."""
+    return packed.first_fault if ndim > 1 else packed.fault
+
+
+def density_faults(name: str, singular: str) -> dict[int, str]:
+    """Return the message for each `worst_state` in which a parameter leaves no density."""
+    causes = {state: f"{name} {cause}" for state, cause in NO_DENSITY.items()}
+    if singular == "moments":
+        causes[packed.SUBSPACE] = f"the densities need full rank: {name} is singular"
+    return {} if singular == "raise" else causes
+
+
+@kernel(allocates=True)
+def with_tables(stack: Array, wanted: bool) -> Array:
+    """Return dense matrices, if `wanted` with the table that rows with missing values need."""
+    if not wanted:
+        return stack
+    size, length = stack.shape[-1], precision.length_with_table(dimension(stack))
+    out = np.empty(stack.shape[:-1] + (length,))
+    for i in range(stack.size // size):
+        cov, copy = view(stack, i * size, (size,)), view(out, i * length, (length,))
+        insist(precision.copy_with_table(cov, copy))
+    return out.astype(stack.dtype)
 
 
 @functools.cache
-def sealer(form: Form, real: types.Type) -> Any:
+def finisher(real: types.Type) -> Any:
     """Return the kernel that records a float64 packed array's status, and stores it as `real`."""
-    sizes, narrow = form.structure.sizes, real == types.float32
+    is_float32 = real == types.float32
 
-    @wrapping(sizes, tag=real, allocates=True)
-    def seal(status: Real, d: int, k: int, out: Array) -> Array:
-        if status != packed.OK:
-            packed.spoil(insist(status), d, k, d * sizes(d, k).columns, out)
-        if narrow:
+    @wrapping(packed.invalidate, tag=real, allocates=True)
+    def finish(status: Real, d: int, k: int, kept: int, out: Array) -> Array:
+        if status != OK:
+            packed.invalidate(insist(status), d, k, kept, out)
+        if is_float32:
             return out.astype(np.float32)
         return out
 
-    return seal
+    return finish
 
 
 @functools.cache
-def packer(form: Form, coarse: bool, real: types.Type, as_spark: bool = False) -> Any:
+def packer(form: Form, came_as_float32: bool, real: types.Type, as_spark: bool = False) -> Any:
     """Return the kernel that packs a matrix in float64, and stores it as `real`."""
-    pack, settle = form.pack, spark.settle if as_spark else form.settle or form.pack
-    sizes, seal, flag = form.structure.sizes, sealer(form, real), np.float64(coarse)
-    square, has_factors, uncertain = form.is_dense, form is LOW_RANK, bool(form.settle)
-    narrow = real == types.float32
+    pack, sizes, finish = form.pack, form.structure.sizes, finisher(real)
+    classify = spark.classify if as_spark else form.classify or pack
+    flag, to_float32 = np.float64(came_as_float32), real == types.float32
+    is_square, has_width = form.is_dense, bool(form.width((2, 2)))
+    may_doubt = bool(form.classify)
 
-    @wrapping(pack, settle, seal, tag=(form, coarse), simd=False, allocates=True)
+    @wrapping(pack, classify, finish, tag=(form, came_as_float32), simd=False, allocates=True)
     def factor(given: Array) -> Array:
-        d, k = len(given), (given.shape[-1] - 1) * has_factors
-        if d == 0 or (square and given.shape[-1] != d):
+        d, k = len(given), given.shape[-1] - 1 if has_width else 0
+        if d == 0 or (is_square and given.shape[-1] != d):
             raise ValueError("a covariance must be square, and not empty")
         out = fresh(sizes(d, k).packed)
         status = pack(given, flag, out)
-        if uncertain:  # noqa: SIM102 (Numba prunes this test, but not half of one)
-            if status == packed.SINGULAR:
-                status = settle(given, flag, out)
-        if narrow:
-            return seal(status, d, k, out)
-        if status != packed.OK:  # passing `out` on would cost the usual case a reference count
-            seal(status, d, k, view(out, 0, out.shape))
+        if may_doubt:  # noqa: SIM102 (Numba prunes this test, but not half of one)
+            if status == SINGULAR or (as_spark and status > OK):
+                status = classify(given, flag, out)
+        if to_float32:
+            return finish(status, d, k, given.size, out)
+        if status != OK:  # passing `out` on would cost the usual case a reference count
+            finish(status, d, k, given.size, view(out, 0, out.shape))
         return out
 
     return factor
 
 
 @functools.cache
-def adapter(form: Form, real: types.Type) -> Any:
+def _sparks_rule(form: Form, real: types.Type) -> Any:
     """Return the kernel that copies a packed covariance under Spark's rule, as `real`."""
-    adapt, factors, seal = form.structure.adapt, form.structure.factors, sealer(form, real)
+    rule, given = spark.apply_rule.on_packed(form.structure), given_of(form)
+    finish = finisher(real)
 
-    @wrapping(adapt, factors, seal, allocates=True)
-    def adapted(cov: Array) -> Array:
+    @wrapping(rule, given, finish, allocates=True)
+    def under_rule(cov: Array) -> Array:
         out = cov.astype(np.float64)
-        status = adapt(out) if is_valid(out) else out[packed.STATUS]
-        return seal(status, dimension(cov), factors(cov), out)
+        d, k = dimensions(cov)
+        return finish(packed.status(out) or rule(out), d, k, given(cov).size, out)
 
-    return adapted
+    return under_rule
+
+
+def packing_steps(given: Any, form: Form, real: types.Type, ndim: int, singular: str) -> list[Any]:
+    """Return the kernels that turn a parameter, an array or else packed, into the stored stack."""
+    as_spark, steps = singular == "spark", []
+    if isinstance(given, types.Array):
+        pack = packer(MATRIX, given.dtype == types.float32, real, as_spark)
+        steps.append(over_stack(pack, 2, ndim))
+    if as_spark:
+        steps.append(over_stack(_sparks_rule(form, real), 1, ndim))
+    return steps
 
 
 @functools.cache
@@ -106,12 +162,12 @@ def over_stack(function: Any, rank: int, ndim: int) -> Any:
 @functools.cache
 def given_of(form: Form) -> Any:
     """Return the kernel that views what a packed covariance was built from."""
-    sizes, factors, is_matrix = form.structure.sizes, form.structure.factors, form.rank == 2
+    sizes, is_matrix = form.structure.sizes, form.rank == 2
 
-    @wrapping(sizes, factors)
+    @wrapping(sizes, tag=is_matrix)
     def given(cov: Array) -> Array:
-        d = dimension(cov)
-        columns = sizes(d, factors(cov)).columns
+        d, k = dimensions(cov)
+        columns = sizes(d, k).columns
         if is_matrix:
             return Result(view(cov, len(cov) - d * columns, (d, columns)))
         return Result(view(cov, len(cov) - d, (d,)))
@@ -136,27 +192,25 @@ def holder(form: Form) -> Any:
 
 @functools.cache
 def _multiplier(form: Form) -> Any:
-    structure = form.structure
-    rescale, factors, sizes = structure.rescale, structure.factors, structure.sizes
-    seal = sealer(form, types.float64)
+    rescale, finish = maps.rescale.on_packed(form.structure), finisher(types.float64)
 
-    @wrapping(rescale, seal, allocates=True)
+    @wrapping(rescale, finish, allocates=True)
     def multiplied(cov: Array, factor: Real) -> Array:
-        d, k = dimension(cov), factors(cov)
-        out = fresh(sizes(d, k).packed)
+        d, k = dimensions(cov)
+        out = fresh(len(cov))
         status = rescale(cov.astype(np.float64), factor, out)
-        return seal(status, d, k, out).astype(cov.dtype)
+        return finish(status, d, k, 0, out).astype(cov.dtype)
 
     return multiplied
 
 
 def type_whole(context: Any, dist: Any, name: str) -> Call:
     """Return the call that gives a distribution's packed matrix, times its factor if it has one."""
-    form = dist.kind.forms[name]
+    form = dist.kind.matrices[name][0]
     if not form.base:
         return dist.lend(name)
     if dist.batch_ndim or on_cuda(context):
-        raise errors.TypingError(f"read {name} on the CPU, from one member of the batch")
+        raise errors.TypingError(f"read {name} on the CPU, from one element of the batch")
     fields = form.fields(name)
     inner = call(_multiplier(form.base), context, *map(dist.members.get, fields))
     return Call(
@@ -176,11 +230,38 @@ def whole(name: str) -> Any:
     return read
 
 
+def gradient_steps(name: str, place: int, form: Form) -> tuple[Any, Any]:
+    """Return the functions that start a matrix's adjoint, and that turn it into the gradient."""
+    gradient, read, given = unpacking(form.unpack, form.gradient), whole(name), given_of(form)
+    sizes, split = form.structure.sizes, form.split
+
+    def start(dist: Any) -> Array:
+        stack = member(dist, name)
+        d, k = dimensions(stack)
+        sums = fresh(stack.shape[:-1] + (sizes(d, k).adjoint,))
+        sums.fill(strong(0.0))
+        return sums
+
+    def finish(dist: Any, sums: Any, finite: bool) -> Any:
+        stack, adjoints = read(dist), sums[place]
+        size, length = stack.shape[-1], adjoints.shape[-1]
+        first = given(view(stack, 0, (size,)))
+        out, work = fresh(stack.shape[:-1] + first.shape), np.empty(len(first))
+        if not finite:
+            fill_nan(out)
+        for i in range(stack.size // size if finite else 0):
+            cov, adjoint = view(stack, i * size, (size,)), view(adjoints, i * length, (length,))
+            gradient(cov, adjoint, view(out, i * first.size, first.shape), work)
+        return split(out)
+
+    return start, finish
+
+
 def require_array(name: str, ty: types.Type, ndim: int, stacked: bool = False) -> None:
     """Refuse anything but a real array with `ndim` axes, or with more if it may be `stacked`."""
     is_real = isinstance(ty, types.Array) and number_type(ty.dtype)
     if not (is_real and (ty.ndim >= ndim if stacked else ty.ndim == ndim)):
-        wanted = f"a real array with {ndim} axes{' or more' * stacked}"
+        wanted = f"a real array with {ndim} axes{' or more' if stacked else ''}"
         raise errors.TypingError(f"in compiled code, {name} must be {wanted}, not {ty}")
 
 
@@ -200,30 +281,12 @@ def construct(form: Form, context: Any, given: types.Type) -> Call:
     return Call(ty, emit)
 
 
-@kernel(allocates=True)
-def _from_low_rank(factor: Array, diagonal: Array | Real) -> Array:
-    d, k = factor.shape
-    variances = np.asarray(diagonal).ravel()
-    if k == 0 or len(variances) != (d if np.asarray(diagonal).ndim else 1):
-        raise ValueError("factor has no columns, or diagonal does not fit it")
-    given = np.empty((d, k + 1), type(like(zero(factor, diagonal), 1.0)))
-    for i in range(d):
-        for j in range(k):
-            given[i, j] = factor[i, j]
-        given[i, k] = variances[i % len(variances)]
-    return given
-
-
-def construct_low_rank(context: Any, factor: types.Type, diagonal: types.Type) -> Call:
-    """Return the call to `from_low_rank`."""
-    require_array("factor", factor, 2)
-    if not number_type(diagonal):
-        require_array("diagonal", diagonal, 1)
-    return chain(
-        forward(_from_low_rank, context, factor, diagonal),
-        context,
-        functools.partial(construct, LOW_RANK),
-    )
+def construct_joined(form: Form, names: list[str], context: Any, *parts: types.Type) -> Call:
+    """Return the call that builds a `Covariance` from a matrix, and a vector or a number."""
+    require_array(names[0], parts[0], 2)
+    if not number_type(parts[1]):
+        require_array(names[1], parts[1], 1)
+    return chain(forward(form.join, context, *parts), context, functools.partial(construct, form))
 
 
 def chain(first: Call, context: Any, typer: Any) -> Call:
@@ -259,19 +322,19 @@ def _type_unpacked(context: Any, ty: CovarianceType) -> Call:
 
 @primitive(_type_unpacked)
 def unpacked(cov: Covariance) -> Any:
-    """Return a `Covariance` with the verbs that kernels use."""
+    """Return a `Covariance` as kernels take it."""
     return cov.form.unpack(cov.packed)
 
 
 @functools.cache
-def _matrix_member(write: Any, inverts: bool) -> Any:
+def _matrix_attribute(write: Any, inverts: bool) -> Any:
     @wrapping(write, tag=MEMORY, allocates=True)
     def read(cov: Array) -> Array:
         d = dimension(cov)
         if 16 * d * d > MEMORY:
             raise MemoryError("the dense matrix is too large for this machine's memory")
         out = np.empty((d, d), cov.dtype)
-        if has_whitener(cov) if inverts else is_valid(cov):
+        if has_density(cov) if inverts else is_valid(cov):
             write(cov, out)
         else:
             fill_nan(out)
@@ -296,9 +359,14 @@ def _stored_matrix(context: Any, array_type: types.Array, form: Form) -> Call:
     return Call(ty, emit)
 
 
+@kernel
+def _logdet(cov: Array) -> Real:
+    return cov[packed.LOGDET]
+
+
 def attribute(context: Any, array_type: types.Array, form: Form, name: str) -> Call | None:
     """Return the call that reads an attribute from a packed covariance."""
-    numbers = {"rank": packed.rank, "logdet": packed.logdet, "valid": is_valid}
+    numbers = {"rank": rank, "logdet": _logdet, "valid": is_valid}
     if name not in (*numbers, "matrix", "cholesky", "precision"):
         return None
     if array_type.ndim > 1:
@@ -310,8 +378,8 @@ def attribute(context: Any, array_type: types.Array, form: Form, name: str) -> C
     if on_cuda(context):
         raise errors.TypingError(f"a CUDA kernel cannot form the {name}: pass it as an array")
     # prange hoists an attribute out of its loop, so a writable one would be shared.
-    write = unpacking(form.unpack, getattr(form.structure, name))
-    formed = call(_matrix_member(write, name == "precision"), context, array_type)
+    write = getattr(operations, name).on_packed(form.structure)
+    formed = call(_matrix_attribute(write, name == "precision"), context, array_type)
     return formed._replace(returns=formed.returns.copy(readonly=True))
 
 
@@ -335,7 +403,7 @@ def _transform(function: Any) -> Any:
         if (
             len(x) != d
             or len(result) != d
-            or not (has_whitener(cov) if needs_work else is_valid(cov))
+            or not (has_density(cov) if needs_work else is_valid(cov))
         ):
             fill_nan(result)
         elif needs_work:  # it inverts, and copies x to the scratch first, so `out` may overlap x
@@ -344,7 +412,7 @@ def _transform(function: Any) -> Any:
                 fill_nan(result)
             else:
                 function(cov, x, result, scratch)
-        elif clash(out, x) and not (coincide(x, result) and not packed.fault(cov, True)):
+        elif clash(out, x) and not (coincide(x, result) and packed.is_definite(cov)):
             fill_nan(result)
         else:
             function(cov, x, result)
@@ -374,7 +442,7 @@ def _transform_rows(function: Any) -> Any:
     return transform_rows
 
 
-METHODS = {"whiten": forms.whiten, "colorize": forms.colorize, "solve": forms.solve}
+METHODS = {"whiten": operations.whiten, "colorize": operations.colorize, "solve": operations.solve}
 
 
 def method(name: str, context: Any, ty: CovarianceType, x: types.Type, *optional: Any) -> Call:

@@ -7,10 +7,8 @@ import numpy as np
 from numba.core import errors, types
 
 from nbdist._core.binding import Binding
-from nbdist._core.covariance import packing
-from nbdist._core.covariance.structures import LOW_RANK, Form, LowRankGradient
 from nbdist._core.declaration import declared
-from nbdist._jit import Array, kernel, strong, view
+from nbdist._jit import Array, kernel, strong
 from nbdist._jit.calls import Call, lent, primitive
 from nbdist._jit.classes import covariance
 from nbdist._jit.classes.grids import joint_shape
@@ -20,8 +18,7 @@ from nbdist._jit.compiler import call, forward, is_none
 from nbdist._jit.decorator import named, wrapping
 from nbdist._jit.loops.formula import Role
 from nbdist._jit.public import number_type
-from nbdist._jit.scratch import fill_nan, fresh, type_cell
-from nbdist.kernels.covariance import packed
+from nbdist._jit.scratch import type_cell
 from nbdist.kernels.special.elementary import INF, NAN
 
 _REORDERED = (
@@ -59,55 +56,6 @@ def _array_steps(name: str, place: int) -> tuple[Any, Any]:
         if not finite:
             sums[place].fill(strong(NAN))
         return sums[place]
-
-    return start, finish
-
-
-def _matrix_steps(name: str, place: int, form: Form) -> tuple[Any, Any]:
-    gradient, read = packing.unpacking(form.unpack, form.gradient), covariance.whole(name)
-    sizes, factors = form.structure.sizes, form.structure.factors
-    given, in_parts = covariance.given_of(form), form is LOW_RANK
-
-    def start(dist: Any) -> Array:
-        cov = member(dist, name)
-        sums = fresh(sizes(packed.dimension(cov), factors(cov)).adjoint)
-        sums.fill(strong(0.0))
-        return sums
-
-    def finish(dist: Any, sums: Any, finite: bool) -> Any:
-        cov = read(dist)
-        out = fresh(given(cov).shape)
-        if finite:
-            gradient(cov, sums[place], out, np.empty(len(out)))
-        else:
-            fill_nan(out)
-        if in_parts:
-            return LowRankGradient(out[:, :-1].copy(), out[:, -1].copy())
-        return out
-
-    return start, finish
-
-
-def _stack_steps(name: str, place: int, form: Form) -> tuple[Any, Any]:
-    """Do as `_matrix_steps` for a batch of matrices."""
-    gradient, given = packing.unpacking(form.unpack, form.gradient), covariance.given_of(form)
-    sizes, factors, in_parts = form.structure.sizes, form.structure.factors, form is LOW_RANK
-
-    def start(dist: Any) -> Array:
-        stack = member(dist, name)
-        cov = view(stack, 0, stack.shape[-1:])
-        return np.zeros(stack.shape[:-1] + (sizes(packed.dimension(cov), factors(cov)).adjoint,))
-
-    def finish(dist: Any, sums: Any, finite: bool) -> Any:
-        stack = member(dist, name)
-        item = given(view(stack, 0, stack.shape[-1:])).shape
-        out, work = np.full(stack.shape[:-1] + item, strong(NAN)), np.empty(item[0])
-        for index in np.ndindex(stack.shape[:-1]):
-            if finite:
-                gradient(stack[index], sums[place][index], out[index], work)
-        if in_parts:
-            return LowRankGradient(out[..., :-1].copy(), out[..., -1].copy())
-        return out
 
     return start, finish
 
@@ -150,8 +98,7 @@ def _score(ty: DistributionType, bound: Binding, ndim: int, is_array: bool) -> A
     for name in kind.gradients:
         place = held.index(name)
         if name in kind.matrices:
-            steps = _stack_steps if ty.members[name].ndim > 1 else _matrix_steps
-            start, finish = steps(name, place, kind.matrices[name][0].plain)
+            start, finish = covariance.gradient_steps(name, place, kind.matrices[name][0].plain)
         elif name in arrays:
             start, finish = _array_steps(name, place)
         else:

@@ -7,8 +7,9 @@ import numpy as np
 from numba.core import cgutils, errors, types
 
 from nbdist._core.binding import LOG_DENSITIES, Binding, bind
-from nbdist._jit import Array, Real, Result, kernel, like, strong, view
+from nbdist._jit import Array, Real, Result, kernel, like, strong
 from nbdist._jit.calls import Call, cached, lent, on_cuda, primitive
+from nbdist._jit.classes import covariance
 from nbdist._jit.classes.grids import Grid, joint_shape
 from nbdist._jit.classes.types import DistributionType, member
 from nbdist._jit.compiler import call, forward, is_none
@@ -17,7 +18,6 @@ from nbdist._jit.loops.formula import Role
 from nbdist._jit.overlap import clash, coincide, spans_meet
 from nbdist._jit.public import number_type, precision_of_count
 from nbdist._jit.scratch import cell, empty_for, fill_nan
-from nbdist.kernels.covariance import forms, packed
 from nbdist.kernels.covariance.protocol import has_nan
 from nbdist.kernels.special.elementary import EPSILON, INF, NAN
 
@@ -42,14 +42,12 @@ def unit_for(dist: Any, x: Any) -> Real:
 
 def _type_lacks_density(context: Any, dist: DistributionType) -> Call:
     names = [name for name, (_, singular) in dist.kind.matrices.items() if singular == "subspace"]
-    supports = {name: call(packed.worst_support, context, dist.members[name]) for name in names}
+    tests = {k: call(covariance.any_lacks_density, context, dist.members[k]) for k in names}
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
         lacks = cgutils.is_not_null(builder, dist.get(builder, value, "fault"))
-        for name, worst in supports.items():
-            support = worst.emit(context, builder, dist.get(builder, value, name))
-            fading = builder.icmp_signed(">=", support, support.type(packed.FADING))
-            lacks = builder.or_(lacks, fading)
+        for name, test in tests.items():
+            lacks = builder.or_(lacks, test.emit(context, builder, dist.get(builder, value, name)))
         return lacks
 
     return Call(types.boolean, emit)
@@ -116,21 +114,9 @@ def _shape_of(sized_by: str) -> Any:
     return kernel(named(shape, name))
 
 
-@kernel(allocates=True)
-def _with_precisions(stack: Array, wanted: bool) -> Array:
-    if not wanted:
-        return stack
-    size, d, wide = stack.shape[-1], packed.common_dimension(stack), stack.astype(np.float64)
-    out = np.empty(stack.shape[:-1] + (size + forms.appended(d),))
-    for k in range(stack.size // size):
-        own = view(out, k * out.shape[-1], out.shape[-1:])
-        forms.append_precision(view(wide, k * size, (size,)), own)
-    return out.astype(stack.dtype)
-
-
-def _type_inverted(context: Any, dist: DistributionType, wanted: types.Type) -> Call:
+def _type_for_missing(context: Any, dist: DistributionType, wanted: types.Type) -> Call:
     dense = [name for name, (form, _) in dist.kind.matrices.items() if form.is_dense]
-    calls = {k: call(_with_precisions, context, dist.members[k], wanted) for k in dense}
+    calls = {k: call(covariance.with_tables, context, dist.members[k], wanted) for k in dense}
 
     def emit(context: Any, builder: Any, value: Any, flag: Any) -> Any:
         state = [
@@ -144,9 +130,9 @@ def _type_inverted(context: Any, dist: DistributionType, wanted: types.Type) -> 
     return Call(dist, emit)
 
 
-@primitive(_type_inverted)
-def _inverted(dist: Any, wanted: bool) -> Any:
-    """Do as `Family._inverted`, if that is `wanted`."""
+@primitive(_type_for_missing)
+def _for_missing(dist: Any, wanted: bool) -> Any:
+    """Return the distribution, if `wanted` with the tables that rows with missing values need."""
 
 
 @kernel
@@ -303,7 +289,7 @@ def _on_array(bound: Binding, impossible: bool, ndim: int, is_array: bool) -> An
         not (bound.formula.slots[0].rank or takes_out),
         _shape_of(bound.method.sized_by),
     )
-    integer, inverts = bound.method.integer, bound.method.missing
+    integer, takes_missing = bound.method.integer, bound.method.missing
     always = bound.formula.function.__name__ == "residuals"
 
     @wrapping(bound.formula.function, batch, tag=impossible, allocates=True)
@@ -323,8 +309,8 @@ def _on_array(bound: Binding, impossible: bool, ndim: int, is_array: bool) -> An
                 points = x.copy() if spans_meet(result, x) and not same else x
         if lacks_density(dist):
             result.fill(-1 if integer else -INF if impossible else NAN)
-        elif inverts:
-            run(_inverted(dist, always or _has_missing(x)), (points,), shape, result)
+        elif takes_missing:
+            run(_for_missing(dist, always or _has_missing(x)), (points,), shape, result)
         else:
             run(dist, (points,), shape, result)
         return result

@@ -6,6 +6,7 @@ import numpy as np
 from numba.core import errors, types
 
 from nbdist._core.binding import Binding, bind
+from nbdist._core.covariance.packing import MEMORY
 from nbdist._core.declaration import MOMENTS, has_kernel
 from nbdist._jit import kernel, like, sqrt, strong, view
 from nbdist._jit.calls import Call, cached, on_cuda
@@ -52,9 +53,11 @@ def _array(bound: Binding, is_undefined: Any, root: bool, rank: int) -> Any:
     """Return ``kernel(dist)``, for a batch, or for a moment that has `rank` axes of its own."""
     run = sweeper(bound)
 
-    @wrapping(bound.formula.function, is_undefined, tag=(root, rank), allocates=True)
+    @wrapping(bound.formula.function, is_undefined, tag=(root, rank, MEMORY), allocates=True)
     def moment(dist: Any) -> Any:
         batch, point = member(dist, "batch_shape"), member(dist, "event_shape")
+        if rank > len(point) and 16 * event_size(dist) ** 2 > MEMORY:
+            raise MemoryError("the dense matrix is too large for this machine's memory")
         out = np.full(batch + (point + point)[:rank], strong(NAN))
         if not is_undefined(dist):
             run(dist, (), batch, out)

@@ -10,7 +10,7 @@ from numba.core.pythonapi import NativeValue, box, unbox
 from numba.core.typing.typeof import typeof_impl
 from numba.np.numpy_support import as_dtype
 
-from nbdist._core.covariance import packing
+from nbdist._core.covariance import gpu
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.covariance.structures import Form
 from nbdist._core.declaration import requests
@@ -82,7 +82,7 @@ class StateType(types.Type):
         """Return it with all that a GPU reads of each matrix."""
         state = dict(zip(self.members, self.flatten(obj, True), strict=True))
         for name, form in self.forms().items():
-            whole = packing.for_gpu(arrays.clean(state[name], arrays.F64), form)
+            whole = gpu.completed(arrays.clean(state[name], arrays.F64), form)
             state[name] = _freeze(whole, self.members[name])
         return tuple(state.values())
 

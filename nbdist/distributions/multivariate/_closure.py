@@ -15,7 +15,7 @@ from nbdist._core.methods import method
 from nbdist._engine import arrays, labels
 from nbdist._engine.arrays import F64, Floats
 from nbdist._engine.labelled import labelled
-from nbdist._jit.classes import elliptical
+from nbdist._jit.classes import maps as compiled
 from nbdist.distributions.multivariate._joint_cdf import WithJointCdf
 
 Image: TypeAlias = Selection | Product
@@ -109,7 +109,7 @@ class Closed(WithJointCdf):
         changes = {self._centre: image(self._float64(self._centre)) + b, self._matrix: image.cov}
         return self._rebuild(type(self), changes | self._mapped(image), dtype, known)
 
-    @method(compiled=elliptical.type_marginal)
+    @method(compiled=compiled.type_marginal)
     def marginal(self, indices: Choice) -> Self:
         """Return the distribution of ``X[indices]``, in the same family.
 
@@ -126,7 +126,7 @@ class Closed(WithJointCdf):
             Selection(self._factored, chosen), 0.0, self.dtype, self._labels_of(chosen)
         )
 
-    @method(compiled=elliptical.type_affine)
+    @method(compiled=compiled.type_affine)
     def affine(self, A: ArrayLike, b: ArrayLike = 0.0) -> Self:
         """Return the distribution of ``A @ X + b``, in the same family.
 
@@ -168,7 +168,7 @@ class Closed(WithJointCdf):
         return self._project(w, False)
 
     def _project(self, w: Any, excused: Any) -> UnivariateDistribution:
-        """Do so. A member that is `excused` may be constant, and then gets the least scale."""
+        """Return `project(w)`. An `excused` element may be constant, and gets the least scale."""
         given: Any = w
         if np.ndim(given) == 0 or (type(w) is tuple and w in (self.columns or ())):
             is_name = not isinstance(w, numbers.Integral)
@@ -203,7 +203,7 @@ class Conditional(Closed):
         """Return the conditional's class, and the other parameters that change."""
         return type(self), {}
 
-    @method(compiled=elliptical.type_conditional)
+    @method(compiled=compiled.type_conditional)
     def conditional(self, indices: Choice, values: ArrayLike) -> "Conditional":
         """Return the distribution of the other coordinates, given ``X[indices] == values``.
 

@@ -1,4 +1,4 @@
-"""What the multivariate normal and t share."""
+"""The base class of the multivariate normal and t."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from nbdist._core import calls
 from nbdist._core.methods import method
 from nbdist._engine.arrays import Floats, Out
-from nbdist._jit.classes import elliptical
+from nbdist._jit.classes import maps as compiled
 from nbdist.distributions.multivariate._closure import Conditional
 
 
@@ -32,7 +32,7 @@ class Elliptical(Conditional):
 
     @method(missing=True)
     def pvalue(self, x: ArrayLike, out: Out = None, work: Out = None) -> Floats:
-        """Return the chance of a draw farther out than each row, on its entries that are not NaN.
+        """Return the probability of a draw farther out than each row, on its observed entries.
 
         It is 0 off a singular support, and 1 for a row of nothing but NaN.
         """
@@ -45,8 +45,8 @@ class Elliptical(Conditional):
     def residuals(self, x: ArrayLike, out: Out = None, work: Out = None) -> Floats:
         """Return each entry's distance from its mean given the row's other observed entries.
 
-        The unit is the conditional deviation of the normal with this matrix, and a missing entry
-        gives NaN. An entry that the others determine gives 0, or infinity if they disagree.
+        The unit is the conditional standard deviation of the normal with this matrix. A missing
+        entry gives NaN. One that the others determine gives 0, or infinity if they disagree.
         """
 
     def entropy(self) -> Floats:
@@ -55,7 +55,7 @@ class Elliptical(Conditional):
         return self._moment("entropy", ())
 
     @property
-    @method(compiled=elliptical.type_rank)
+    @method(compiled=compiled.type_rank)
     def rank(self) -> NDArray[np.intp]:
         """The rank of the matrix; that of the draws, if there is no density."""
         return (np.broadcast_to(self._values[self._matrix].rank, self.batch_shape) * self.valid)[()]

@@ -10,21 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from nbdist._core.binding import Binding
 from nbdist._core.covariance import packing
 from nbdist._core.covariance.covariance import Covariance
-from nbdist._core.covariance.structures import MATRIX
+from nbdist._core.covariance.structures import IN_LANES, MATRIX, Form
 from nbdist._core.members import MatrixParameter
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F64, Floats
-from nbdist._jit import Array, Real, kernel
-from nbdist._jit.loops import formula
-from nbdist._jit.loops.formula import RESULT, TOTAL, VECTOR, WORK, Role, Slot, formula_of
-from nbdist.kernels import multivariate_normal
-from nbdist.kernels.covariance import in_lanes
+from nbdist._jit.loops.formula import RESULT, WORK, Role, Slot, formula_of
+from nbdist.kernels.covariance.dense import MOST_IN_LANES, check_in_lanes
 
-_WIDEST, _FEWEST = 8, 4096
-_CHECK = formula_of(in_lanes.check, formula.MATRIX, Slot(Role.WRITE, 2), WORK, RESULT)
+_FEWEST = 4096
+_CHECK = formula_of(check_in_lanes, Slot(Role.READ, 2), Slot(Role.WRITE, 2), WORK, RESULT)
 
 
 class Unfactored(Covariance):
@@ -35,7 +31,7 @@ class Unfactored(Covariance):
     def __init__(self, entries: Floats) -> None:
         entries.flags.writeable = False
         vars(self).update(_entries=entries, form=MATRIX, dimension=entries.shape[-1])
-        vars(self).update(dtype=F64, given_dtype=F64, _is_plain=True)
+        vars(self).update(dtype=F64, given_dtype=F64, _is_definite=True)
 
     @functools.cached_property
     def packed(self) -> Floats:  # type: ignore[override]
@@ -55,6 +51,9 @@ class Unfactored(Covariance):
     def fields(self) -> tuple[Any, ...]:
         return ()
 
+    def simpler_form(self) -> Form:
+        return IN_LANES
+
     def simplest(self) -> Floats:
         return self.matrix
 
@@ -66,7 +65,7 @@ class StackParameter(MatrixParameter):
         shape: Any = value.shape if type(value) is np.ndarray and value.dtype is F64 else ()
         if (
             math.prod(shape[:-2]) >= _FEWEST
-            and 0 < shape[-2] == shape[-1] <= _WIDEST
+            and 0 < shape[-2] == shape[-1] <= MOST_IN_LANES
             and singular != "spark"
         ):
             entries, status = np.empty(shape), np.empty(shape[:-2])
@@ -75,19 +74,3 @@ class StackParameter(MatrixParameter):
             if not status.any():
                 return Unfactored(entries)
         return super().take(value, singular)
-
-    def describe(self, value: Covariance) -> tuple[Any, ...]:
-        *described, inner = super().describe(value)
-        return *described, (*inner, type(value) is Unfactored)
-
-
-@kernel(simd=True)
-def _log_density(x: Array, mean: Array, cov: Array, work: Array) -> Real:
-    return multivariate_normal.log_density(x, mean, in_lanes.factored(cov, work), 0.0)
-
-
-def fused(method: str, cov: Covariance) -> Binding:
-    """Return the kernel for "logpdf" or "loglik" that takes the field `cov_entries`."""
-    slots = VECTOR, VECTOR, formula.MATRIX, WORK, TOTAL if method == "loglik" else RESULT
-    work = -(-cov.sizes.packed // cov.dimension)
-    return Binding(formula_of(_log_density, *slots), ("mean", "cov_entries"), False, work)

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nbdist._core import ordering
-from nbdist._core.binding import Binding
 from nbdist._core.covariance import packing
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.domains import REAL
@@ -21,7 +20,7 @@ from nbdist._jit.classes.covariance import unpacked
 from nbdist._jit.classes.types import member
 from nbdist._jit.loops.formula import VECTOR, Role, Slot
 from nbdist.distributions.multivariate._elliptical import Elliptical, symmetric_bounds
-from nbdist.distributions.multivariate._unfactored import StackParameter, Unfactored, fused
+from nbdist.distributions.multivariate._unfactored import StackParameter
 from nbdist.distributions.multivariate.multivariate_t import MultivariateT
 from nbdist.distributions.univariate.normal import Normal
 from nbdist.kernels import multivariate_normal
@@ -147,27 +146,11 @@ class MultivariateNormal(Elliptical):
 
         return in_h_and_P
 
-    def _shortcut(self, method: str) -> Binding | None:
-        if method in ("logpdf", "loglik") and type(cov := self._values["cov"]) is Unfactored:
-            return (
-                fused(method, cov)
-                if self.kernels is multivariate_normal and self.support is REAL
-                else None
-            )
-        return None
-
-    def _derive(self, name: str) -> Any:
-        return self._values["cov"].given if name == "cov_entries" else super()._derive(name)
-
     def _as_number(self, loc: Array, scale: Array) -> Normal:
         return Normal(loc, scale)
 
     def _var(self) -> Any:
-        return self._values["cov"].variances
-
-    def _entropy(self) -> Any:
-        cov = self._values["cov"].astype(np.float64)
-        return (cov.rank * (1 + np.log(2 * np.pi)) + cov.logdet) / 2
+        return self._values["cov"].variances  # the kernel would factor an `Unfactored` stack
 
     def _bounds(self, tail: NDArray[Any]) -> tuple[Any, Any]:
         return symmetric_bounds(self.mean, self._var(), Normal().isf(tail))

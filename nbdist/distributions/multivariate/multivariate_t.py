@@ -2,18 +2,15 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from nbdist._core.covariance.maps import Regression
 from nbdist._core.domains import POSITIVE_OR_INFINITE, REAL
 from nbdist._core.members import MatrixParameter, Parameter, Singular
-from nbdist._core.methods import method
 from nbdist._engine.arrays import Floats
 from nbdist._engine.elementwise import evaluate
-from nbdist._jit.classes import elliptical
 from nbdist.distributions.multivariate._elliptical import Elliptical, symmetric_bounds
-from nbdist.distributions.univariate.student_t import StudentT, t_mean, t_variance
+from nbdist.distributions.univariate.student_t import StudentT
 from nbdist.kernels import multivariate_t
 
 
@@ -48,16 +45,6 @@ class MultivariateT(Elliptical):
     singular: Singular = Singular("raise", default="subspace")
     kernels = multivariate_t
 
-    @property
-    @method(compiled=elliptical.type_mean)
-    def mean(self) -> Floats:
-        return super().mean
-
-    @property
-    @method(compiled=elliptical.type_cov)
-    def cov(self) -> Floats:
-        return super().cov
-
     def _conditioned(
         self, regression: Regression, whitened: Floats, lengths: Floats
     ) -> tuple[Any, dict[str, Any]]:
@@ -68,20 +55,6 @@ class MultivariateT(Elliptical):
 
     def _as_number(self, loc: Floats, scale: Floats) -> StudentT:
         return StudentT(self._float64("df"), loc, scale)
-
-    def _mean(self) -> Any:
-        df, squares = self._float64("df")[..., None], self._values["scale"].shared.variances
-        return t_mean(df, self.loc, squares)
-
-    def _var(self) -> Any:
-        return t_variance(self._float64("df")[..., None], self._values["scale"].variances)
-
-    def _cov(self) -> Any:
-        scale, df = self._values["scale"].astype(np.float64), self._float64("df")[..., None, None]
-        first, second = scale.variances[..., None], scale.variances[..., None, :]
-        return evaluate(
-            multivariate_t.covariance, df=df, entry=scale.matrix, first=first, second=second
-        )
 
     def _bounds(self, tail: NDArray[Any]) -> tuple[Any, Any]:
         quantile = StudentT(self._float64("df")[..., None]).isf(tail)

@@ -13,15 +13,15 @@ _DEPTH = 64  # about how many products one pass over the pool adds
 
 
 class Adjoint(Struct):
-    """Small sums lie in `sums`, a set for each lane. Large ones share a `pool`.
+    """Small sums lie in `sums`, a set for each lane. Large ones lie in one `pool` for all lanes.
 
-    What a lane adds to the pool is first multiplied by its `share`: its point's weight, or 0 if
-    it has no point.
+    What a lane adds to the pool is first multiplied by `weight`: that of its point, or 0 if it
+    has no point.
     """
 
     sums: Array
     pool: Array
-    share: Real
+    weight: Real
 
     @kernel(simd=True)
     def is_pooled(self) -> bool:
@@ -32,7 +32,7 @@ class Adjoint(Struct):
     def add(self, index: int, value: Real) -> None:
         """Add to one sum."""
         if self.is_pooled():
-            self.pool[index] += lane_sum(weighted(self.share, like(self.share, value)))
+            self.pool[index] += lane_sum(weighted(self.weight, like(self.weight, value)))
         else:
             self.sums[index] += value
 
@@ -40,12 +40,12 @@ class Adjoint(Struct):
     def add_products(self, factor: Real, A: Array, B: Array, lower: bool) -> None:
         """Add ``factor A B.T`` to the start of the pool, or only its part below the diagonal.
 
-        Then what lies above the diagonal is spoilt.
+        With `lower`, what lies above the diagonal is left undefined.
         """
-        step = max(_DEPTH // width(self.share), 1)
+        step = max(_DEPTH // width(self.weight), 1)
         for first in range(0, A.shape[1], step):
             last = min(first + step, A.shape[1])
-            _add_products(self.pool, self.share, factor, A[:, first:last], B[:, first:last], lower)
+            _add_products(self.pool, self.weight, factor, A[:, first:last], B[:, first:last], lower)
 
 
 @kernel(simd=True)
@@ -55,26 +55,26 @@ def as_adjoint(sums: Array, parts: tuple[Array, Array, Real], weight: Real) -> A
 
 
 @kernel(simd=True, inline=False)
-def _add_products(pool: Array, share: Real, factor: Real, A: Array, B: Array, lower: bool) -> None:
+def _add_products(pool: Array, weight: Real, factor: Real, A: Array, B: Array, lower: bool) -> None:
     """Lanes of points become terms of a sum, and new lanes run along the pool's rows."""
-    m, n, columns, lanes = len(A), len(B), A.shape[1], width(share)
+    m, n, columns, lanes = len(A), len(B), A.shape[1], width(weight)
     depth, wide = columns * lanes, width(wide_zero())
-    rows, panels = acquire(5 * columns, zero(share)), acquire(-(-n // wide) * depth, wide_zero())
+    rows, panels = acquire(5 * columns, zero(weight)), acquire(-(-n // wide) * depth, wide_zero())
     left, right, turning = numbers(rows), numbers(panels), view(rows, 4 * columns, (columns,))
     for j in range(-(-n // wide) * wide):
         for k in range(columns):
-            turning[k] = select((share == 0.0) | (j >= n), 0.0, like(share, B[min(j, n - 1), k]))
+            turning[k] = select((weight == 0.0) | (j >= n), 0.0, like(weight, B[min(j, n - 1), k]))
         start = np.uint64(j // wide * depth * wide + j % wide)
         for p in range(np.uint64(depth)):
             right[start + p * np.uint64(wide)] = left[np.uint64(4 * depth) + p]
-    scale = share * like(share, factor)
+    scale = weight * like(weight, factor)
     w0, w1 = view(left, 0, (depth,)), view(left, depth, (depth,))
     w2, w3 = view(left, 2 * depth, (depth,)), view(left, 3 * depth, (depth,))
     for top in range(0, m, 4):
         for r in range(4):
             for k in range(columns):
-                value = scale * like(share, A[min(top + r, m - 1), k])
-                rows[r * columns + k] = select(share == 0.0, 0.0, value)
+                value = scale * like(weight, A[min(top + r, m - 1), k])
+                rows[r * columns + k] = select(weight == 0.0, 0.0, value)
         count = min(4, m - top)
         kept = strong(0.0), strong(0.0), strong(0.0), strong(0.0)
         if lower:

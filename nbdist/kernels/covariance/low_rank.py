@@ -24,25 +24,28 @@ from nbdist._jit import (
     zero,
 )
 from nbdist._jit.deferred import deferred, insist
-from nbdist._jit.scratch import acquire, fresh, origin, release
+from nbdist._jit.scratch import acquire, fresh, on_stack, origin, release
 from nbdist.kernels import random
-from nbdist.kernels.covariance import packed
+from nbdist.kernels.covariance import maps, operations, packed
 from nbdist.kernels.covariance.adjoint import PADDING, Adjoint
+from nbdist.kernels.covariance.missing import blocks, fill, precision, rotations, tile
+from nbdist.kernels.covariance.missing.rotations import ROOM, UNKNOWN
+from nbdist.kernels.covariance.missing.tile import FILLED, STATE
 from nbdist.kernels.covariance.packed import (
     DIMENSION,
-    FACTORS,
     HEADER,
     LOGDET,
     NOT_FINITE,
     NOT_POSITIVE,
     OK,
-    Sizes,
+    WIDTH,
 )
-from nbdist.kernels.covariance.protocol import Elliptical, limit_where_nan
-from nbdist.kernels.linalg import blas, cholesky, moves
+from nbdist.kernels.covariance.protocol import Elliptical, Sizes, Structure, limit_where_nan
+from nbdist.kernels.covariance.singular import maps as singular
+from nbdist.kernels.linalg import any_size, blas, cholesky, large, moves
 from nbdist.kernels.linalg.vectors import dot, length
 from nbdist.kernels.random import Stream
-from nbdist.kernels.special.elementary import INF, NAN, isnan, log
+from nbdist.kernels.special.elementary import INF, NAN, hypot, isnan, log
 
 _ONE = (1.0, 1.0)
 _WELL_POSED = 100.0  # the mean variance inflation of the factors
@@ -126,10 +129,6 @@ class LowRank(Elliptical):
         return self._distance(x, loc, shrink)
 
     @kernel
-    def is_constant(self, i: int) -> bool:
-        return False
-
-    @kernel
     def root_width(self) -> int:
         return self.k + self.d
 
@@ -174,10 +173,6 @@ class LowRank(Elliptical):
             out[i] = random.normal(stream, i) / self.weights[i] + _times(self.given, i, u)
         release(u)
 
-    @kernel(simd=True)
-    def begin_score(self, x: Array, loc: Array, rounding: Real, work: Array) -> Real:
-        return self.distance(x, loc, rounding)
-
     @kernel(simd=True, inline=False)
     def finish_score(
         self, x: Array, loc: Array, root: Real, d_loc: Array, adjoint: Adjoint, work: Array
@@ -192,18 +187,6 @@ class LowRank(Elliptical):
         adjoint.add((self.k + 1) * self.d, zero(e) + 1.0)
         release(u)
 
-    @kernel(simd=True)
-    def observe(self, x: Array, loc: Array, rounding: Real, out: Array) -> Real:
-        """Write u and then e, and return their length."""
-        self.split(x, loc, out[: self.k], out[self.k :])
-        return length(out)
-
-    # What `Covariance`'s own methods need
-
-    @kernel(simd=True)
-    def project(self, v: Array) -> None:
-        """Do nothing, as the rank is full."""
-
     @kernel(simd=True, inline=False)
     def _through(self, M: Array, middle: Array, v: Array, out: Array) -> None:
         """Write ``middle M.T v`` to k items."""
@@ -215,7 +198,6 @@ class LowRank(Elliptical):
 
     @kernel(simd=True, inline=False)
     def whiten_vector(self, v: Array, out: Array) -> None:
-        """Write ``W v``."""
         u = acquire(self.k, zero(out))
         self._through(self.probes, self.whitening, v, u)
         for i in range(self.d):
@@ -224,7 +206,6 @@ class LowRank(Elliptical):
 
     @kernel(simd=True, inline=False)
     def colorize(self, z: Array, out: Array) -> None:
-        """Write the root times `z`, which `out` may be."""
         u = acquire(self.k, zero(out))
         self._through(self.Q, self.coloring, z, u)
         for i in range(self.d):
@@ -233,7 +214,6 @@ class LowRank(Elliptical):
 
     @kernel(simd=True, inline=False)
     def multiply(self, b: Array, out: Array) -> None:
-        """Write the matrix times `b`."""
         u = acquire(self.k, zero(out))
         for j in range(self.k):
             u[j] = dot(self.given[:, j], b)
@@ -244,26 +224,20 @@ class LowRank(Elliptical):
 
 @kernel
 def sizes(d: int, k: int) -> Sizes:
-    """Return the sizes for d coordinates."""
-    return Sizes(HEADER + 1 + 2 * d + 3 * k * (d + k), k + 1, d * (k + 1) + PADDING, d + k, k)
-
-
-@kernel
-def factors(cov: Array) -> int:
-    """Return k."""
-    return int(cov[FACTORS])
+    """Return the sizes for d coordinates and k factors."""
+    return Sizes(HEADER + 2 * d + 3 * k * (d + k), k + 1, d * (k + 1) + PADDING, k, d + k, k)
 
 
 @kernel(simd=True)
 def unpack(cov: Array) -> LowRank:
     """Read a packed low-rank covariance."""
-    d, k = int(cov[DIMENSION]), int(cov[FACTORS])
-    tall, square = HEADER + 1 + d, HEADER + 1 + d + 2 * d * k
+    d, k = int(cov[DIMENSION]), int(cov[WIDTH])
+    tall, square = HEADER + d, HEADER + d + 2 * d * k
     return LowRank(
         cov,
         d,
         k,
-        view(cov, HEADER + 1, (d,)),
+        view(cov, HEADER, (d,)),
         view(cov, tall, (d, k)),
         view(cov, tall + d * k, (d, k)),
         view(cov, square, (k, k)),
@@ -271,6 +245,11 @@ def unpack(cov: Array) -> LowRank:
         view(cov, square + 2 * k * k, (k, k)),
         view(cov, square + 3 * k * k, (d, k + 1)),
     )
+
+
+LOW_RANK = Structure(LowRank, unpack, sizes, is_closed=True, pooled_from=1)
+
+# Packing
 
 
 @kernel(allocates=True)
@@ -297,7 +276,7 @@ def _by_cholesky(G: Array, L: Array, Q: Array) -> Real:
 
 @deferred
 def _by_reflections(G: Array, order: Array, L: Array, Q: Array) -> Real:
-    """Do as `_by_cholesky` for any G, with its columns taken in an `order` that this chooses."""
+    """Write Q and L by QR with pivoting, which chooses `order`. Return the log-determinant."""
     d, k = G.shape
     rows, basis = np.zeros((k, d + k)), fresh((k, d + k))
     moves.copy(G.T, rows[:, :d])
@@ -313,44 +292,53 @@ def _by_reflections(G: Array, order: Array, L: Array, Q: Array) -> Real:
 
 
 @deferred
-def pack(given: Array, coarse: Real, out: Array) -> Real:
-    """Pack the matrix whose factor is all but the last column of `given`, and that its diagonal."""
+def pack(given: Array, is_float32: Real, out: Array) -> Real:
+    """Pack the matrix from ``given = [F, D]``, and return a status."""
     d, k = len(given), given.shape[1] - 1
-    packed.start(d, False, out)
-    out[FACTORS] = k
-    f, L, order, logdet = unpack(out), np.empty((k, k)), np.arange(k), strong(0.0)
-    moves.copy(given, f.given)
-    G = f.probes
+    packed.start(d, k, packed.OTHER, out)
+    S = unpack(out)
+    L, order, logdet = np.empty((k, k)), np.arange(k), strong(0.0)
+    moves.copy(given, S.given)
+    G = S.probes
     for i in range(d):
-        f.weights[i] = weight = 1.0 / sqrt(f.given[i, k])
-        logdet += log(f.given[i, k])
+        S.weights[i] = weight = 1.0 / sqrt(S.given[i, k])
+        logdet += log(S.given[i, k])
         for j in range(np.uint64(k)):
-            G[i, j] = f.given[i, j] * weight
-    if not cholesky.is_finite(f.given):
+            G[i, j] = S.given[i, j] * weight
+    if not cholesky.is_finite(S.given):
         return NOT_FINITE
     if not abs(logdet) < INF:
         return NOT_POSITIVE
-    more = _by_cholesky(G, L, f.Q)
-    out[LOGDET] = logdet + (insist(_by_reflections(G, order, L, f.Q)) if isnan(more) else more)
+    more = _by_cholesky(G, L, S.Q)
+    out[LOGDET] = logdet + (insist(_by_reflections(G, order, L, S.Q)) if isnan(more) else more)
     if not out[LOGDET] < INF:
         return NOT_POSITIVE
     for i in range(d):
-        weight = f.weights[i]
+        weight = S.weights[i]
         for j in range(np.uint64(k)):
-            f.probes[i, j] = f.Q[i, j] * weight
+            S.probes[i, j] = S.Q[i, j] * weight
     for j in range(k):
-        moves.copy(L.T[j : j + 1], f.T[order[j] : order[j] + 1])
+        moves.copy(L.T[j : j + 1], S.T[order[j] : order[j] + 1])
         L[j, j] += 1.0
     blas.invert(L)
-    moves.copy(L.T, f.whitening)
+    moves.copy(L.T, S.whitening)
     for j in range(k):
-        moves.copy(L[j : j + 1], f.coloring[order[j] : order[j] + 1])
+        moves.copy(L[j : j + 1], S.coloring[order[j] : order[j] + 1])
     return OK
+
+
+# The gradient
+
+
+@kernel(allocates=True, work=1)
+def gradient(S: LowRank, adjoint: Array, out: Array, work: Array) -> None:
+    """Write the gradient in the factor, and beside it that in the diagonal."""
+    insist(_write_gradient(S.packed, adjoint, out))
 
 
 @kernel(allocates=True)
 def _split_units(Q: Array, T: Array, chosen: Array, U: Array, kept: Array) -> None:
-    """Do as `LowRank.split` for some unit vectors w: mend their rows of U, and their distances."""
+    """Refine u and the distance by `LowRank.split`'s second projection, for some unit vectors w."""
     t, u, e = moves.picked(Q, chosen), moves.picked(U, chosen), fresh((len(chosen), len(Q)))
     blas.product(-1.0, t, Q.T, 0.0, e)
     for n, i in enumerate(chosen):
@@ -365,11 +353,10 @@ def _split_units(Q: Array, T: Array, chosen: Array, U: Array, kept: Array) -> No
 
 
 @deferred
-def write_gradient(cov: Array, adjoint: Array, out: Array) -> Real:
-    """Turn an adjoint into the gradient in `given`."""
-    f = unpack(cov)
-    d, k, count = f.d, f.k, adjoint[(f.k + 1) * f.d]
-    Q, T, U = moves.copied(f.Q), moves.copied(f.T), fresh((d, k))
+def _write_gradient(cov: Array, adjoint: Array, out: Array) -> Real:
+    S = unpack(cov)
+    d, k, count = S.d, S.k, adjoint[(S.k + 1) * S.d]
+    Q, T, U = moves.copied(S.Q), moves.copied(S.T), fresh((d, k))
     blas.product(1.0, Q, T.T, 0.0, U)
     kept, cancelled, found = np.empty(d), np.empty(d, np.intp), 0
     for i in range(d):
@@ -378,8 +365,168 @@ def write_gradient(cov: Array, adjoint: Array, out: Array) -> Real:
     if found:
         _split_units(Q, T, cancelled[:found], U, kept)
     for i in range(d):
-        weight = like(out, f.weights[i])
+        weight = like(out, S.weights[i])
         for j in range(k):
             out[i, j] = weight * fma(-count, U[i, j], adjoint[j * d + i])
         out[i, k] = 0.5 * weight * fma(-count, kept[i], adjoint[k * d + i]) * weight
     return strong(OK)
+
+
+# Whole matrices
+
+
+@operations.root.register(LowRank)
+def _root(S: LowRank, out: Array) -> None:
+    turned = fresh((S.k, S.d))
+    insist(large.multiply(S.coloring, S.Q.T, turned))
+    insist(large.multiply(S.given[:, : S.k], turned, out))
+    for i in range(S.d):
+        out[i, i] += 1.0 / S.weights[i]
+
+
+@operations.matrix.register(LowRank)
+def _matrix(S: LowRank, out: Array) -> None:
+    insist(large.gram(S.given[:, : S.k], out))
+    for i in range(S.d):
+        out[i, i] += S.given[i, S.k]
+
+
+@operations.variances.register(LowRank)
+def _variances(S: LowRank, out: Array) -> None:
+    for i in range(S.d):
+        out[i] = dot(S.given[i, : S.k], S.given[i, : S.k]) + S.given[i, S.k]
+
+
+@operations.condition_bound.register(LowRank)
+def _condition_bound(S: LowRank) -> Real:
+    square, least, largest = strong(0.0), S.given[0, -1], S.given[0, -1]
+    for row in S.given:
+        square += dot(row[:-1], row[:-1])
+        least, largest = min(least, row[-1]), max(largest, row[-1])
+    return (square + largest) / least
+
+
+# Maps
+
+
+@maps.marginal.register(LowRank)
+def _marginal(S: LowRank, indices: Array, is_float32: Real, out: Array) -> Real:
+    return pack(moves.picked(S.given, indices), is_float32, out)
+
+
+@maps.regress.register(LowRank)
+def _regress(
+    S: LowRank,
+    given: Array,
+    rest: Array,
+    errors: Array,
+    is_float32: Real,
+    block: Array,
+    gain: Array,
+    out: Array,
+) -> Real:
+    """Given some coordinates, the factors have the mean u and the root T of their `block`."""
+    status = _marginal(S, given, is_float32, block)
+    if status:
+        return status
+    rows = moves.picked(S.given, rest)
+    moves.copy(rows[:, : S.k], gain)
+    blas.product(1.0, moves.copied(gain), unpack(block).T, 0.0, rows[:, : S.k])
+    return pack(rows, is_float32, out)
+
+
+@maps.observe.register(LowRank)
+def _observe(S: LowRank, x: Array, loc: Array, rounding: Real, out: Array) -> Real:
+    S.split(x, loc, out[: S.k], out[S.k :])
+    return length(out)
+
+
+@maps.affine.register(LowRank)
+def _affine(S: LowRank, A: Array, is_float32: Real, A_is_float32: Real, out: Array) -> Real:
+    rows, sd, slack = fresh((len(A), S.k + S.d)), np.empty(S.d), np.zeros(S.d)
+    blas.product(1.0, moves.copied(A), S.given[:, : S.k], 0.0, rows[:, : S.k])
+    for j in range(S.d):
+        sd[j] = hypot(length(S.given[j, : S.k]), sqrt(S.given[j, S.k]))
+    for i in range(len(A)):
+        for j in range(S.d):
+            rows[i, S.k + j] = A[i, j] / S.weights[j]
+    return singular.pack_image(S.packed, rows, A, sd, slack, is_float32, A_is_float32, out)
+
+
+@maps.rescale.register(LowRank)
+def _rescale(S: LowRank, factor: Real, out: Array) -> Real:
+    rows = moves.copied(S.given)
+    for i in range(S.d):
+        for j in range(S.k + 1):
+            rows[i, j] *= factor
+        rows[i, S.k] *= factor
+    return pack(rows, 0.0, out)
+
+
+# Missing values
+
+blocks.factor_pending.register(LowRank)(blocks.by_marginals(LOW_RANK))
+
+
+@fill.fill_tile.register(LowRank)
+def _fill_tile(S: LowRank, flat: Array, width: int, wants_sd: bool, cov_sum: Array) -> Real:
+    """Woodbury's formula turns ``P_mm`` into ``I - Q_m.T Q_m``."""
+    k, t, missing = S.k, tile.of_numbers(flat, S.d, width), np.empty(S.d, np.intp)
+    tile.leave_pending(t, False)
+    if wants_sd:
+        for j in range(S.d):
+            t.sd[j].fill(tile.sd_from(_conditional_precision(S, j)))
+        return OK
+    v, C, L, unit = np.empty(k), np.empty((k, k)), np.empty((k, k)), np.eye(k)
+    for lane in range(width):
+        m, change = tile.find(t, lane, True, missing), strong(0.0)
+        if not m:
+            continue
+        for a in range(k):
+            v[a] = 0.0
+            for b in range(k):
+                C[a, b] = unit[a, b]
+        for j in missing[:m]:
+            row, h = S.Q[j], np.float64(t.g[j, lane]) / S.weights[j]
+            change += log(np.float64(S.weights[j]))
+            for a in range(np.uint64(k)):
+                v[a] = fma(h, row[a], v[a])
+                for b in range(a + np.uint64(1)):
+                    C[a, b] = fma(-np.float64(row[a]), row[b], C[a, b])
+        any_size.factorize(C, L)
+        if tile.has_pivots(unit, L, tile.least_pivot(flat)):
+            any_size.solve_factored(L, v)
+            for j in missing[:m]:
+                h = np.float64(t.g[j, lane]) / S.weights[j]
+                for a in range(np.uint64(k)):
+                    h = fma(S.Q[j, a], v[a], h)
+                t.filled[j, lane] -= h / S.weights[j]
+            tile.drop(t, lane, m, 2.0 * change + cholesky.logdet(L))
+            t.notes[STATE, lane] = FILLED
+    return OK
+
+
+@precision.conditional_precision.register(LowRank)
+def _conditional_precision(S: LowRank, j: int) -> Real:
+    kept = strong(1.0)
+    for item in S.Q[j]:
+        kept = fma(-item, item, kept)
+    return kept * S.weights[j] * S.weights[j] if kept > 0.05 else precision.unit_distance(S, j)
+
+
+@rotations.observed_length.register(LowRank)
+def _observed_length(S: LowRank, x: Array, loc: Array, rounding: Real) -> tuple[Real, int]:
+    """The unknowns are the factors, so any number of values may be missing."""
+    size, rank = zero(x, loc, S.packed), S.d - rotations.count_missing(x)
+    if S.k > rotations.MOST_UNKNOWNS:
+        return like(size, UNKNOWN if rank else 0.0), 0
+    row, _, triangle = rotations.carve(on_stack(ROOM, size), S.k)
+    for a in range(S.k):
+        rotations.equation(triangle, S.k, a)[0] = 1.0
+    for j in range(S.d):
+        if not isnan(x[j]):
+            for a in range(S.k):
+                row[a] = S.weights[j] * S.given[j, a]
+            row[S.k] = S.weights[j] * (x[j] - loc[j])
+            size = hypot(size, rotations.rotate_in(triangle, 0, row))
+    return size, rank

@@ -1,138 +1,165 @@
-"""The layout of a factored covariance S in one flat array, which only this package reads.
+"""The header with which every packed covariance starts.
 
-The array holds a header, a vector of tolerances, and three matrices: the whitener W, the
-root F and the matrix that the user gave. ``F F.T = S`` and ``W F = I``. A diagonal S stores
-each matrix as one row, and `low_rank` has a body of its own.
+The structure's own arrays follow it, and what the user gave comes last. The status, the state and
+the source are codes, which only the functions here read or write. In Python, a predicate also
+takes a whole stack, transposed.
 
-- At full rank F is the Cholesky factor. A large one has no W, except for a GPU or for holes.
-- At rank r < d, the first r rows of W and columns of F have those roles. W's other rows measure
-  how far a point is off the support, each with its tolerance, and F's other columns are an
-  orthonormal basis of the null space.
-- With no density, there is only F, and the tolerances are those of the coordinates.
-
-For rows with holes, a copy of a dense array ends with a fourth matrix, ``W.T W``, and the
-variances.
-
-`NOISE` is the share of a coordinate's deviation to which a singular F is known. `BY_ENTRIES` is
-1 if the given matrix defines S, and 0 if F does.
+| Entry | Holds |
+|---|---|
+| `DIMENSION`, `RANK` | d, and the rank |
+| `WIDTH` | k, a structure's second size, such as its number of factors; otherwise 0 |
+| `LOGDET` | the logarithm of the product of the nonzero eigenvalues |
+| `NOISE` | the fraction of each standard deviation to which a singular matrix's root is known |
+| status | `OK`, or why what was given is not valid |
+| state | whether a valid matrix has full rank, and whether it has a density |
+| source | how what was given relates to the matrix |
 """
-
-from typing import NamedTuple
 
 from nbdist._jit import Array, Real, kernel, like, view
 from nbdist.kernels.special.elementary import NAN
 
-DIMENSION, RANK, LOGDET, STATUS, SUPPORT, NOISE, BY_ENTRIES, HEADER = range(8)
-FACTORS = HEADER
-"""Where a low-rank matrix has k."""
-FULL, SUBSPACE, PROJECTED, FADING, REPAIRED, SWAMPED, INHERITED = range(7)
-"""The supports. Spark's projects points on the subspace, and the last four have no density.
+DIMENSION, WIDTH, RANK, LOGDET, NOISE, _STATUS, _STATE, _SOURCE, HEADER = range(9)
 
-A matrix is `SWAMPED` if it was repaired though its variances are all positive, and only their
-sizes excuse its fault.
-"""
-OK, SINGULAR, UNRESOLVED, NOT_FINITE, ASYMMETRIC, INDEFINITE = map(float, range(6))
+# The statuses. `nbdist._core.covariance.packing.CAUSES` has the message for each.
+OK, SINGULAR, NEARLY_SINGULAR, NOT_FINITE, ASYMMETRIC, INDEFINITE = map(float, range(6))
 NOT_A_FACTOR, NOT_POSITIVE, NO_VARIANCE, CUT_OFF, OFF_SUPPORT = map(float, range(6, 11))
 
+# The states that have a density
+FULL_RANK = 0
+SUBSPACE = 1  # singular: points off its support have density 0
+PROJECTED = 2  # singular under Spark's rule: points are projected on its support
+# The states that have only draws
+ILL_CONDITIONED = 3  # no gap separates its eigenvalues from rounding
+REPAIRED = 4  # it was slightly indefinite or asymmetric
+REPAIRED_BY_SIZE = 5  # its correlations were far from valid, but only among tiny variances
+INHERITED = 6  # it is a root, or a map's result, whose rank is not known
 
-class Sizes(NamedTuple):
-    """The lengths that go with a structure, for d coordinates and k factors."""
+# The sources
+ENTRIES = 0  # what was given is the matrix, and defines it
+PRODUCT = 1  # the root defines the matrix, and their product stands for what was given
+OTHER = 2  # what was given is something else, such as a precision
 
-    packed: int
-    columns: int
-    """Of what was given, which ends the packed array."""
-    adjoint: int
-    observed: int
-    """What the verb `observe` writes."""
-    latent: int
-    """How much of that moves a conditional mean."""
+
+@kernel(simd=True)
+def start(d: int, k: int, source: int, out: Array) -> None:
+    """Write the header of a valid matrix of full rank, with a log-determinant of 0."""
+    out[DIMENSION] = out[RANK] = like(out, d)
+    out[WIDTH] = like(out, k)
+    out[LOGDET] = out[NOISE] = 0.0
+    out[_STATUS] = OK
+    out[_STATE] = like(out, FULL_RANK)
+    out[_SOURCE] = like(out, source)
 
 
 @kernel
-def no_factors(cov: Array) -> int:
-    """Return k, for a structure that has none."""
-    return 0
+def set_rank(cov: Array, rank: int, state: int) -> None:
+    """Write the rank and the state."""
+    cov[RANK] = rank
+    cov[_STATE] = state
 
 
-@kernel(simd=True)
-def length(d: int, height: int) -> int:
-    """Return the length of a packed covariance whose matrices have `height` rows."""
-    return HEADER + d + 3 * height * d
-
-
-@kernel(simd=True)
-def matrices(cov: Array, d: int, height: int) -> tuple[Array, Array, Array]:
-    """Return the whitener, the root and the given matrix."""
-    start, size, shape = HEADER + d, height * d, (height, d)
-    return (
-        view(cov, start, shape),
-        view(cov, start + size, shape),
-        view(cov, start + 2 * size, shape),
-    )
-
-
-@kernel(simd=True)
-def start(d: int, by_entries: bool, out: Array) -> None:
-    """Write the header and the tolerances of a matrix of full rank."""
-    out[DIMENSION] = out[RANK] = like(out, d)
-    out[LOGDET], out[STATUS], out[SUPPORT] = 0.0, OK, like(out, FULL)
-    out[NOISE], out[BY_ENTRIES] = 0.0, like(out, by_entries)
-    for i in range(d):
-        out[HEADER + i] = 0.0
+@kernel
+def set_source(cov: Array, source: int) -> None:
+    """Write the source."""
+    cov[_SOURCE] = source
 
 
 @kernel(inline=False)
-def spoil(status: Real, d: int, k: int, kept: int, out: Array) -> None:
+def invalidate(status: Real, d: int, k: int, kept: int, out: Array) -> None:
     """Record why a matrix is not valid, and make all but its last `kept` numbers NaN."""
-    start(d, True, out)
-    out[LOGDET], out[STATUS] = NAN, status
-    for i in range(HEADER, len(out) - kept):
-        out[i] = NAN
-    out[FACTORS] = k
+    start(d, k, ENTRIES, out)
+    out[LOGDET] = NAN
+    out[_STATUS] = status
+    body = view(out, HEADER, (len(out) - kept - HEADER,))
+    for i in range(len(body)):
+        body[i] = NAN
 
 
 @kernel
-def dimension(cov: Array) -> int:
-    """Return the matrix's dimension."""
-    return int(cov[DIMENSION])
+def status(cov: Array) -> Real:
+    """Return the status."""
+    return cov[_STATUS]
 
 
 @kernel
-def common_dimension(stack: Array) -> int:
-    """Return the dimension of the matrices in a contiguous stack."""
-    return dimension(view(stack, 0, stack.shape[-1:]))
+def state(cov: Array) -> Real:
+    """Return the state, to be copied or reported."""
+    return cov[_STATE]
 
 
 @kernel
-def rank(cov: Array) -> int:
-    """Return the rank, or 0 if the matrix is not valid."""
-    return int(cov[RANK]) if is_valid(cov) else 0
-
-
-@kernel
-def logdet(cov: Array) -> Real:
-    """Return the logarithm of the product of the nonzero eigenvalues."""
-    return cov[LOGDET]
+def source(cov: Array) -> Real:
+    """Return the source, to be copied."""
+    return cov[_SOURCE]
 
 
 @kernel
 def is_valid(cov: Array) -> bool:
     """Tell whether it came from a proper matrix."""
-    return cov[STATUS] == OK
+    return cov[_STATUS] == OK
+
+
+@kernel(simd=True)
+def has_full_rank(cov: Array) -> bool:
+    """Tell whether it has an inverse, if it is valid."""
+    return cov[_STATE] == FULL_RANK
+
+
+@kernel(simd=True)
+def is_subspace(cov: Array) -> bool:
+    """Tell whether points must be tested against a singular support."""
+    return cov[_STATE] == SUBSPACE
+
+
+@kernel(simd=True)
+def is_projected(cov: Array) -> bool:
+    """Tell whether Spark's rule has lowered its rank."""
+    return cov[_STATE] == PROJECTED
 
 
 @kernel
-def has_whitener(cov: Array) -> bool:
+def has_density(cov: Array) -> bool:
     """Tell whether it is valid, and has a rank that a density or an inverse can rest on."""
-    return is_valid(cov) and cov[SUPPORT] < FADING
+    return (cov[_STATUS] == OK) & (cov[_STATE] < ILL_CONDITIONED)
+
+
+@kernel
+def has_only_draws(cov: Array) -> bool:
+    """Tell whether it is valid, but has no density."""
+    return cov[_STATE] >= ILL_CONDITIONED
+
+
+@kernel
+def is_definite(cov: Array) -> bool:
+    """Tell whether it is valid, and has full rank."""
+    return cov[_STATUS] + cov[_STATE] == 0.0
+
+
+@kernel
+def is_defined_by_entries(cov: Array) -> bool:
+    """Tell whether the given matrix defines it, so that the root is only an approximation."""
+    return cov[_SOURCE] == ENTRIES
+
+
+@kernel
+def holds_matrix(cov: Array) -> bool:
+    """Tell whether the matrix itself is stored in the place of what was given."""
+    return cov[_SOURCE] != OTHER
+
+
+@kernel
+def may_have_definite_blocks(cov: Array) -> bool:
+    """Tell whether its entries define it, and it was found neither singular nor indefinite."""
+    is_sound = (cov[_STATE] == FULL_RANK) | (cov[_STATE] == ILL_CONDITIONED)
+    return is_sound & (cov[_SOURCE] == ENTRIES)
 
 
 @kernel
 def fault(cov: Array, needs_inverse: bool) -> int:
-    """Return the status, which is a fault for a lower rank if an inverse is needed."""
-    if needs_inverse and is_valid(cov) and cov[SUPPORT] != FULL:
-        return int(like(cov, SINGULAR if has_whitener(cov) else UNRESOLVED))
-    return int(cov[STATUS])
+    """Return the status. If an inverse is needed, a lower rank is a fault too."""
+    if needs_inverse and cov[_STATUS] == OK and cov[_STATE] != FULL_RANK:
+        return int(like(cov, SINGULAR if cov[_STATE] < ILL_CONDITIONED else NEARLY_SINGULAR))
+    return int(cov[_STATUS])
 
 
 @kernel
@@ -145,17 +172,24 @@ def first_fault(stack: Array, needs_inverse: bool) -> int:
 
 
 @kernel
-def worst_support(stack: Array) -> int:
-    """Return the last of the supports, in their order, that a contiguous stack has."""
+def worst_state(stack: Array) -> int:
+    """Return the highest state in a contiguous stack, or that of one matrix."""
     flat = view(stack, 0, (stack.size,))
-    found = flat[SUPPORT]
+    found = flat[_STATE]
     if stack.ndim > 1:
         for first in range(0, stack.size, stack.shape[-1]):
-            found = max(found, flat[first + SUPPORT])
+            found = max(found, flat[first + _STATE])
     return int(found)
 
 
 @kernel
-def restate(cov: Array, header: tuple[int, ...]) -> None:
-    """Write the dimension, rank and support again, so that a compiler can see their values."""
-    cov[DIMENSION], cov[RANK], cov[SUPPORT] = header
+def any_lacks_density(stack: Array) -> bool:
+    """Tell whether any matrix in a contiguous stack has only draws."""
+    return worst_state(stack) >= ILL_CONDITIONED
+
+
+@kernel
+def dimensions(stack: Array) -> tuple[int, int]:
+    """Return d and k, for one matrix or a contiguous stack."""
+    header = view(stack, 0, (HEADER,))
+    return int(header[DIMENSION]), int(header[WIDTH])

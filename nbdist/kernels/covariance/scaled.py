@@ -4,6 +4,7 @@ from typing import Any
 
 from nbdist._jit import Array, Real, any_lane, fma, kernel, select
 from nbdist._jit.decorator import wrapping
+from nbdist.kernels.covariance import operations
 from nbdist.kernels.covariance.adjoint import Adjoint
 from nbdist.kernels.covariance.protocol import Elliptical
 from nbdist.kernels.random import Stream
@@ -21,7 +22,7 @@ class Scaled(Elliptical):
         return self.base
 
     @kernel(simd=True)
-    def times(self) -> Real:
+    def scale_factor(self) -> Real:
         return self.factor
 
     @kernel(simd=True)
@@ -42,10 +43,6 @@ class Scaled(Elliptical):
     @kernel(simd=True, inline=False)
     def shrunk_distance(self, x: Array, loc: Array, shrink: Real, rounding: Real) -> Real:
         return self.base.shrunk_distance(x, loc, shrink / self.factor, rounding)
-
-    @kernel
-    def is_constant(self, i: int) -> bool:
-        return self.base.is_constant(i)
 
     @kernel
     def root_width(self) -> int:
@@ -78,6 +75,21 @@ class Scaled(Elliptical):
         self, x: Array, loc: Array, root: Real, d_loc: Array, adjoint: Adjoint, work: Array
     ) -> None:
         self.base.finish_score(x, loc, root / self.factor, d_loc, adjoint, work)
+
+
+@operations.variances.register(Scaled)
+def _variances(S: Scaled, out: Array) -> None:
+    operations.variances(S.base, out)
+    for i in range(S.d):
+        out[i] = out[i] * S.factor * S.factor
+
+
+@operations.matrix.register(Scaled)
+def _matrix(S: Scaled, out: Array) -> None:
+    operations.matrix(S.base, out)
+    for i in range(S.d):
+        for j in range(S.d):
+            out[i, j] = out[i, j] * S.factor * S.factor
 
 
 def unpacker(unpack: Any) -> Any:

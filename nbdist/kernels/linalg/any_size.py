@@ -16,15 +16,15 @@ def factorize(A: Array, out: Array) -> None:
 
 @kernel(simd=True)
 def is_symmetric(A: Array, slack: Real) -> Mask:
-    """Do as `cholesky.is_symmetric`, quickly for a matrix that is so exactly."""
-    even = zero(A) == 0.0
+    """Tell whether a matrix is symmetric to `slack`, quickly if it is so exactly."""
+    symmetric = zero(A) == 0.0
     if suits_blas(len(A), A):
-        even &= large.is_own_mirror(A) == 1.0
+        symmetric &= large.is_own_mirror(A) == 1.0
     else:
         for i in range(len(A)):
             for j in range(i):
-                even &= A[i, j] == A[j, i]
-    return cholesky.is_symmetric(A, slack) if any_lane(~even) else even
+                symmetric &= A[i, j] == A[j, i]
+    return cholesky.is_symmetric(A, slack) if any_lane(~symmetric) else symmetric
 
 
 @kernel(simd=True)
@@ -45,6 +45,13 @@ def solve_upper(L: Array, b: Array, out: Array) -> None:
         substitution.backward(L, out)
     else:
         cholesky.solve_upper(L, b, out)
+
+
+@kernel
+def solve_factored(L: Array, v: Array) -> None:
+    """Replace `v` by ``(L L.T)^-1 v``."""
+    solve_lower(L, v, v)
+    solve_upper(L, v, v)
 
 
 @kernel(simd=True)

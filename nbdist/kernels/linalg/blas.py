@@ -132,7 +132,7 @@ def factorize_pivoted(A: Array, least: Real, order: Array) -> Array:
 
 @kernel
 def _reflect(rows: Array) -> None:
-    """Do what dgeqrf does, without its cost for a call."""
+    """Apply Householder reflections, as dgeqrf does but without its cost for a call."""
     m, n = rows.shape
     for k in range(min(m, n - 1)):
         tail = length(rows[k, k + 1 :])
@@ -173,6 +173,14 @@ def triangularize(rows: Array) -> None:
     _tidy(rows)
 
 
+@kernel(allocates=True)
+def triangular_rows(A: Array, indices: Array) -> Array:
+    """Return some rows of a matrix, rotated until they are lower triangular."""
+    rows = moves.picked(A, indices)
+    triangularize(rows)
+    return rows
+
+
 @kernel(allocates=True, inline=False)
 def _pivot(rows: Array, order: Array) -> Array:
     """Run dgeqp3, and return its reflectors' scales."""
@@ -186,7 +194,7 @@ def _pivot(rows: Array, order: Array) -> Array:
 
 @kernel(allocates=True)
 def triangularize_pivoted(rows: Array, order: Array) -> None:
-    """Do `triangularize`, but move the rows into an `order` in which the diagonal falls."""
+    """Triangularise rows in place, and move them into an `order` in which the diagonal falls."""
     _pivot(rows, order)
     _tidy(rows)
 
@@ -219,7 +227,7 @@ def orthonormalize(rows: Array, order: Array, L: Array, basis: Array) -> None:
 
 @kernel(allocates=True, inline=False)
 def diagonalize(A: Array, with_vectors: bool) -> Array:
-    """Return a symmetric matrix's eigenvalues, rising. Its rows become the vectors, if wanted."""
+    """Return a symmetric matrix's ascending eigenvalues. Its rows become the vectors if wanted."""
     d = len(A)
     room = 1 + (_PANEL + 6) * d + 2 * d * d * with_vectors
     values, integers = np.empty(d), np.empty(3 + 5 * d, np.int32)

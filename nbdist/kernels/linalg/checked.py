@@ -4,15 +4,15 @@ Each returns whether it succeeded, as 1 or 0, or else a number that is NaN on fa
 """
 
 from nbdist._jit import Array, Mask, Real, any_lane, by_precision, kernel, select, view, zero
-from nbdist.kernels.covariance.singular.rounding import ASYMMETRY
 from nbdist.kernels.linalg import any_size
 from nbdist.kernels.linalg import cholesky as factors
+from nbdist.kernels.linalg.cholesky import ASYMMETRY
 from nbdist.kernels.special.elementary import NAN, isnan
 
 
 @kernel(simd=True)
-def _verdict(ok: Mask, out: Array) -> Real:
-    """Spoil a matrix where `ok` fails."""
+def _nan_unless(ok: Mask, out: Array) -> Real:
+    """Fill a matrix with NaN where `ok` fails, and return `ok` as 1 or 0."""
     if any_lane(~ok):
         for i in range(out.shape[0]):
             for j in range(out.shape[1]):
@@ -30,7 +30,7 @@ def is_covariance_like(A: Array) -> Mask:
 def cholesky(A: Array, out: Array) -> Real:
     proper = is_covariance_like(A)
     any_size.factorize(A, out)
-    return _verdict(proper & ~isnan(out[len(A) - 1, len(A) - 1]), out)
+    return _nan_unless(proper & ~isnan(out[len(A) - 1, len(A) - 1]), out)
 
 
 @kernel(simd=True, work=1)
@@ -75,4 +75,4 @@ def cho_solve(b: Array, L: Array, out: Array) -> Real:
 def cho_update(L: Array, v: Array, sign: Real, out: Array) -> Real:
     proper = factors.is_factor(L) & (abs(sign) == 1.0)
     factors.update(L, v, sign, out)
-    return _verdict(proper & factors.is_finite(out), out)
+    return _nan_unless(proper & factors.is_finite(out), out)

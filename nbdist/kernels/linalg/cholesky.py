@@ -21,6 +21,9 @@ from nbdist._jit import (
 )
 from nbdist.kernels.special.elementary import INF, NAN, hypot, log, log_parts
 
+ASYMMETRY = (1e-4, 1e-8)
+"""How far correlations may differ from their mirror images. It passes a computed inverse."""
+
 
 @kernel(simd=True)
 def is_finite(A: Array) -> Mask:

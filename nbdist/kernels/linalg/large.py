@@ -1,4 +1,7 @@
-"""Steps of d**3 on one large matrix, which BLAS and LAPACK take. All are deferred."""
+"""Steps of d**3 on one large matrix, by BLAS and LAPACK.
+
+Those that are deferred serve any caller, and return 0 unless they say otherwise.
+"""
 
 import numpy as np
 
@@ -6,11 +9,7 @@ from nbdist._jit import Array, Real, kernel, sqrt, strong
 from nbdist._jit.deferred import deferred
 from nbdist._jit.lanes import numbers
 from nbdist._jit.scratch import fresh
-from nbdist.kernels.covariance import packed
-from nbdist.kernels.covariance.packed import LOGDET, NOT_A_FACTOR, NOT_FINITE, OK, SINGULAR
-from nbdist.kernels.covariance.singular import rounding
 from nbdist.kernels.linalg import blas, cholesky, moves
-from nbdist.kernels.linalg.sizes import SOLVED
 from nbdist.kernels.linalg.vectors import length
 from nbdist.kernels.special.elementary import NAN
 
@@ -19,21 +18,21 @@ _MOST_SOLVES = 40
 
 
 @kernel(inline=False)
-def _average(A: Array, sd: Array, allowed: Real) -> bool:
+def symmetrize(A: Array, sd: Array, allowed: Real) -> bool:
     """Average a matrix with its transpose, and tell whether that moved no correlation far."""
-    even = True
+    symmetric = True
     for top in range(0, len(A), moves.BLOCK):
         bottom = min(top + moves.BLOCK, len(A))
         for j in range(bottom):
             column, limit = np.uint64(j), allowed * sd[j]
             for i in range(np.uint64(max(top, j + 1)), np.uint64(bottom)):
-                even &= abs(A[i, column] - A[column, i]) <= limit * sd[i]
+                symmetric &= abs(A[i, column] - A[column, i]) <= limit * sd[i]
                 A[i, column] = A[column, i] = cholesky.between(A[i, column], A[column, i])
-    return even
+    return symmetric
 
 
 @kernel(allocates=True, inline=False)
-def is_clear(L: Array, sizes: Array, cutoff: Real) -> bool:
+def exceeds(L: Array, sizes: Array, cutoff: Real) -> bool:
     """Tell whether all eigenvalues of ``L L.T / outer(sizes, sizes)`` are clearly above `cutoff`.
 
     Each solve stretches a probe's part along the least eigenvector by ``eigenvalue**-0.5``. So
@@ -63,65 +62,14 @@ def is_clear(L: Array, sizes: Array, cutoff: Real) -> bool:
     return reach < _MISS
 
 
-@kernel
-def write_whitener(out: Array) -> None:
-    """Give a packed Cholesky factor its inverse, if kernels will need that."""
-    d = packed.dimension(out)
-    if d < SOLVED:
-        whitener, root, _ = packed.matrices(out, d, d)
-        moves.copy(root, whitener)
-        blas.invert(whitener)
-
-
-@deferred
-def pack(A: Array, inverted: bool, coarse: Real, out: Array) -> Real:
-    """Do as `factoring.pack_matrix`, or if `inverted` as `pack_precision`."""
-    d = len(A)
-    packed.start(d, not inverted, out)
-    _, root, given = packed.matrices(out, d, d)
-    moves.copy(A, given)
-    sd = np.empty(d)
-    for i in range(d):
-        sd[i] = sqrt(given[i, i])
-    even = moves.is_own_mirror(given) or _average(given, sd, rounding.asymmetry(coarse))
-    if inverted:  # factoring from the far corner gives a lower whitener
-        own, sd = fresh((d, d)), sd[::-1].copy()
-        factored = blas.factorize(moves.copied(given[::-1, ::-1]), own)
-    else:
-        own, factored = root, blas.factorize(given, root)
-    clear = even and factored and is_clear(own, sd, rounding.wider_cutoff(d, coarse, strong(d)))
-    out[LOGDET] = cholesky.logdet(own) if factored else NAN
-    if inverted:
-        out[LOGDET] = -out[LOGDET]
-        moves.copy(own.T[::-1, ::-1], root)
-        blas.invert(root)
-    write_whitener(out)
-    return OK if clear else SINGULAR
-
-
-@deferred
-def pack_cholesky(L: Array, out: Array) -> Real:
-    """Do as `factoring.pack_cholesky`."""
-    d = len(L)
-    packed.start(d, False, out)
-    _, root, given = packed.matrices(out, d, d)
-    moves.copy(L, given)
-    moves.copy(given, root)
-    write_whitener(out)
-    out[LOGDET] = cholesky.logdet(root)
-    if cholesky.is_factor(root):
-        return OK
-    return NOT_A_FACTOR if cholesky.is_finite(root) else NOT_FINITE
-
-
 @deferred
 def factorize(A: Array, out: Array) -> Real:
-    """Do as `cholesky.eliminate`."""
-    L, last = fresh(A.shape), len(A) - 1
+    """Write the Cholesky factor of A's lower triangle; NaN if it is not positive definite."""
+    L = fresh(A.shape)
     if not (blas.factorize(moves.copied(A.T), L) and cholesky.logdet(L) < np.inf):
-        L[last, last] = NAN
+        L.fill(strong(NAN))
     moves.copy(L, out)
-    return OK
+    return 0.0
 
 
 @kernel(allocates=True)
@@ -142,7 +90,7 @@ def apply(L: Array, inverse: bool, transposed: bool, V: Array) -> Real:
     work = moves.copied(V.T if by_columns else V)
     blas.apply(moves.copied(L), inverse, transposed, work.T if by_columns else work)
     moves.copy(work, V.T if by_columns else V)
-    return OK
+    return 0.0
 
 
 @deferred
@@ -152,7 +100,7 @@ def divide(top: Array, bottom: Array, out: Array) -> Real:
     blas.apply(_expanded(bottom), True, False, turned.T)
     for i in range(len(out) - 1):
         moves.copy(turned[i : i + 1, i + 1 :], out[i : i + 1, i + 1 :])
-    return OK
+    return 0.0
 
 
 @deferred
@@ -162,7 +110,7 @@ def gram(rows: Array, out: Array) -> Real:
     work = moves.copied(rows.T if by_columns else rows)
     blas.gram(work.T if by_columns else work, result)
     moves.copy(result, out)
-    return OK
+    return 0.0
 
 
 @deferred
@@ -171,7 +119,7 @@ def multiply(A: Array, B: Array, out: Array) -> Real:
     result = fresh(out.shape)
     blas.product(1.0, moves.copied(A), moves.copied(B), 0.0, result)
     moves.copy(result, out)
-    return OK
+    return 0.0
 
 
 @deferred
@@ -180,7 +128,7 @@ def invert(L: Array, out: Array) -> Real:
     inverse = moves.copied(L)
     blas.invert(inverse)
     moves.copy(inverse, out)
-    return OK
+    return 0.0
 
 
 @deferred
@@ -189,7 +137,7 @@ def triangularize(rows: Array, out: Array) -> Real:
     work = moves.copied(rows)
     blas.triangularize(work)
     moves.copy(work[:, : len(out)], out)
-    return OK
+    return 0.0
 
 
 @deferred

@@ -43,6 +43,15 @@ def picked(A: Array, rows: Array) -> Array:
     return out
 
 
+@kernel(allocates=True)
+def joined(first: Array, second: Array) -> Array:
+    """Return one array of indices followed by another."""
+    both = np.empty(len(first) + len(second), np.intp)
+    for k in range(len(both)):
+        both[k] = first[k] if k < len(first) else second[k - len(first)]
+    return both
+
+
 @kernel
 def clear(row: Array, start: int) -> None:
     """Write zeros to a contiguous row, from `start` on."""

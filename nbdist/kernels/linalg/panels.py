@@ -67,16 +67,18 @@ def factorize(A: Array, L: Array) -> bool:
     """Write the Cholesky factor of A's upper triangle, and tell if it has one. `L` is not `A`."""
     d, scratch = len(A), acquire(len(A), wide_zero())
     top, bottom = 0, (d - 1) % width(scratch) + 1
-    while top < d:
+    is_definite = True
+    while top < d and is_definite:
         panel = scratch[:bottom]
         _load(A[:bottom, top:bottom], panel)
         substitution.forward(L[:top, :top], panel, origin(panel), panel)
         _factorize_block(panel, top)
         moves.copy(_grid(panel)[:, : bottom - top].T, L[top:bottom, :bottom])
+        is_definite = L[bottom - 1, bottom - 1] > 0.0
         top, bottom = bottom, bottom + width(scratch)
     release(scratch)
     moves.clear_upper(L)
-    return L[d - 1, d - 1] > 0.0
+    return is_definite
 
 
 @kernel(inline=False)

@@ -48,7 +48,7 @@ def latent(t: Real) -> tuple[Real, Real]:
 def latent_change(reach: Real, tau: Real, shrink: Real, growth: Real) -> tuple[Real, Real]:
     """Return ``latent(t) - latent(tau)``, for ``t = reach + shrink tau``.
 
-    `shrink` is ``1 / stretch``, and `growth` is ``stretch - 1``. Along the slant, the law is
+    `shrink` is ``1 / stretch``, and `growth` is ``stretch - 1``. Along alpha, the law is
     `skew`'s.
     """
     delta = sqrt(growth * shrink * (1.0 + shrink))

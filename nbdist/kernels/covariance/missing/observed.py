@@ -1,10 +1,10 @@
-"""A covariance's verbs for rows in which NaN marks a missing entry.
+"""What a family needs of a covariance, for rows in which NaN marks a missing value.
 
-Products with the whole matrix run in lanes. What depends on a row's own pattern is left to
-`mending`. On a GPU that gives only a distance and a rank.
+Products with the whole matrix run in SIMD lanes. What depends on a row's own pattern is left to
+`fill` and `blocks`, or on a GPU to `rotations`, which gives only a distance and a rank.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nbdist._jit import (
     Array,
@@ -20,32 +20,26 @@ from nbdist._jit import (
     view,
     zero,
 )
-from nbdist._jit.calls import Call, on_cuda, primitive
+from nbdist._jit.calls import on_cuda, primitive
 from nbdist._jit.compiler import call
 from nbdist._jit.deferred import ran
 from nbdist._jit.lanes import numbers, width
 from nbdist._jit.scratch import acquire, cell, release
-from nbdist.kernels.covariance.dense import Dense
-from nbdist.kernels.covariance.diagonal import Diagonal
-from nbdist.kernels.covariance.low_rank import LowRank
-from nbdist.kernels.covariance.missing import blocks, rotations, sparse
-from nbdist.kernels.covariance.missing.dense import quick_dense
+from nbdist.kernels.covariance.missing import blocks, fill, rotations, tile
 from nbdist.kernels.covariance.missing.tile import (
-    CAREFUL,
     COUNTED,
     DISTANCE,
+    FACTORED,
+    FILLED,
     LOGDET,
+    MISSING,
     NOTES,
     PENDING,
-    QUICK,
     RANK,
-    SHARE,
     STATE,
     UNCHECKED,
-    Tile,
-    carve,
+    WEIGHT,
 )
-from nbdist.kernels.covariance.packed import RANK as WHOLE_RANK
 from nbdist.kernels.covariance.protocol import Elliptical, has_nan
 from nbdist.kernels.special.elementary import INF, LOG_2PI, NAN, isnan, log
 
@@ -53,31 +47,8 @@ SHRINK = (2.0**-80, 2.0**-600)
 """A factor that brings a square which overflowed back into range."""
 
 
-def _by_structure(*functions: Any) -> Any:
-    """Return the function that passes its other arguments to the one for its first's structure."""
-    table = dict(zip((Dense, Diagonal, LowRank), functions, strict=True))
-
-    def choose(structure: type) -> Any:
-        return next(table[k] for k in structure.__mro__ if k in table)
-
-    def typer(context: Any, cov: Any, *rest: Any) -> Call:
-        inner = call(choose(cov.cls), context, *rest)
-        return Call(inner.returns, lambda c, builder, _, *values: inner.emit(c, builder, *values))
-
-    @primitive(typer)
-    def chosen(cov: Elliptical, *rest: Any) -> Any:
-        return choose(type(cov))(*rest)
-
-    return chosen
-
-
-_quick = _by_structure(quick_dense, sparse.quick_diagonal, sparse.quick_low_rank)
-_careful = _by_structure(blocks.careful_dense, blocks.careful_diagonal, blocks.careful_low_rank)
-_rotate = _by_structure(rotations.dense, rotations.diagonal, rotations.low_rank)
-
-
 class Observed(NamedTuple):
-    """What the observed entries of a row have in place of the verbs of the same names."""
+    """A row's observed entries. The first four are what their block's methods would return."""
 
     distance: Real
     rank: Real
@@ -90,7 +61,7 @@ class Observed(NamedTuple):
 
 @kernel(simd=True)
 def log_gaussian_integral(seen: Observed) -> Real:
-    """Do as the verb of that name."""
+    """Return the logarithm of the integral of ``exp(-distance / 2)`` over the observed entries."""
     return 0.5 * fma(seen.counted, LOG_2PI, seen.logdet)
 
 
@@ -111,55 +82,56 @@ def _shrunk(q: Real, x: Array, loc: Array, cov: Elliptical, rounding: Real) -> R
 
 @kernel(simd=True)
 def whole(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Observed:
-    """Measure a row as if it had no holes."""
+    """Measure a row that has no missing values."""
     q = cov.distance(x, loc, rounding)
-    rank, counted, logdet = like(q, cov.packed[WHOLE_RANK]), like(q, cov.counted()), cov.logdet()
-    return Observed(q, rank, counted, like(q, logdet), _shrunk(q, x, loc, cov, rounding), q < 0.0)
+    rank, counted, logdet = like(q, cov.rank()), like(q, cov.counted()), like(q, cov.logdet())
+    return Observed(q, rank, counted, logdet, _shrunk(q, x, loc, cov, rounding), q < 0.0)
 
 
 @kernel(simd=True)
-def _room(cov: Elliptical, x: Array, loc: Array) -> Real:
+def _unit(cov: Elliptical, x: Array, loc: Array) -> Real:
     """Return a zero of the type that a tile's items must have."""
-    return zero(x, loc, cov.packed, cov.times())
+    return zero(x, loc, cov.packed, cov.scale_factor())
 
 
-@kernel(simd=True, inline=False)
-def _mend(
-    cov: Elliptical,
-    x: Array,
-    loc: Array,
-    rounding: Real,
-    scaled: bool,
-    share: Real,
-    spread: Array,
-    room: Array,
-) -> Observed:
-    d, base, t = len(x), cov.unscaled(), _tile(room, len(x))
-    count, notes = zero(room), t.notes
-    for j in range(d):
+@kernel(simd=True)
+def _load(x: Array, loc: Array, weight: Real, room: Array) -> None:
+    """Copy a row to a tile, with `loc` for its missing values."""
+    t, count = tile.of_lanes(room, len(x)), zero(room)
+    for j in range(len(x)):
         t.x[j], t.loc[j] = x[j], loc[j]
         t.filled[j] = select(isnan(t.x[j]), t.loc[j], t.x[j])
         count = select(isnan(t.x[j]), count + 1.0, count)
-    notes[RANK], notes[COUNTED] = base.packed[WHOLE_RANK], base.counted()
-    notes[LOGDET], notes[DISTANCE], notes[SHARE], notes[STATE] = base.logdet(), count, share, QUICK
+    t.notes[MISSING] = count
+    t.notes[WEIGHT] = like(room, weight)
+
+
+@kernel(simd=True, inline=False)
+def _fill(cov: Elliptical, rounding: Real, wants_sd: bool, cov_sum: Array, room: Array) -> Observed:
+    """Fill and measure a loaded tile. `fill.fill_tile` describes `wants_sd` and `cov_sum`."""
+    S, t = cov.unscaled(), tile.of_lanes(room, cov.d)
+    notes, count = t.notes, t.notes[MISSING]
+    notes[RANK], notes[COUNTED], notes[LOGDET] = S.rank(), S.counted(), S.logdet()
+    notes[DISTANCE] = 0.0
+    notes[STATE] = FILLED
     if any_lane(count > 0.0):
-        base.pull(t.filled, t.loc, 1.0, t.g)
-    if not ran(_quick(base, base.packed, numbers(room), width(room), scaled, spread)):
+        S.solve_unprojected(t.filled, t.loc, 1.0, t.g)
+    if not ran(fill.fill_tile(S, numbers(room), width(room), wants_sd, cov_sum)):
         notes[STATE] = PENDING
-    q, blank = cov.distance(t.filled, t.loc, rounding), count == d
-    notes[STATE] = select(blank, QUICK, notes[STATE])
-    if not base.has_full_rank():
-        doubted = ~blank if scaled else notes[STATE] == UNCHECKED
+    q, blank = cov.distance(t.filled, t.loc, rounding), count == cov.d
+    notes[STATE] = select(blank, FILLED, notes[STATE])
+    if not S.has_full_rank():
+        doubted = ~blank if wants_sd else notes[STATE] == UNCHECKED
         notes[STATE] = select((q == INF) & doubted, PENDING, notes[STATE])
     if any_lane(notes[STATE] == PENDING):
-        _careful(base, base.packed, numbers(room), width(room), scaled, spread, strong(rounding))
-    times = like(q, cov.times())
-    # An infinite entry leaves NaN in the holes.
-    q = select(notes[STATE] == CAREFUL, notes[DISTANCE] / times / times, select(isnan(q), INF, q))
+        blocks.factor_pending(S, numbers(room), width(room), wants_sd, cov_sum, rounding)
+    factor = like(q, cov.scale_factor())
+    q = select(isnan(q), INF, q)  # an infinite entry leaves NaN in the missing ones
+    q = select(notes[STATE] == FACTORED, notes[DISTANCE] / factor / factor, q)
     q = select(blank, 0.0, select(notes[STATE] == PENDING, NAN, q))
     logdet = notes[LOGDET]
-    if any_lane(times != 1.0):
-        logdet = fma(2.0 * notes[COUNTED], log(times), logdet)
+    if any_lane(factor != 1.0):
+        logdet = fma(2.0 * notes[COUNTED], log(factor), logdet)
     return Observed(
         q,
         select(blank, 0.0, notes[RANK]),
@@ -170,24 +142,21 @@ def _mend(
     )
 
 
-@kernel(simd=True)
-def _tile(room: Array, d: int) -> Tile:
-    return carve(room, d, 1, ())
-
-
 @kernel(simd=True, inline=False)
-def _measure(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Observed:
-    room = acquire(5 * len(x) + NOTES, _room(cov, x, loc))
-    seen = _mend(cov, x, loc, rounding, False, zero(room), view(cell(), 0, (0,)), room)
+def _measure_incomplete(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Observed:
+    room = acquire(5 * len(x) + NOTES, _unit(cov, x, loc))
+    _load(x, loc, zero(room), room)
+    seen = _fill(cov, rounding, False, view(cell(), 0, (0,)), room)
     release(room)
     return seen
 
 
 @kernel(simd=True)
 def _on_cpu(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Observed:
+    # Under one type of `rounding`, a fit and the methods of its result share their compiled code.
     if any_lane(has_nan(x)):
-        return _measure(cov, x, loc, rounding)
-    return whole(cov, x, loc, rounding)
+        return _measure_incomplete(cov, x, loc, like(strong(0.0), rounding))
+    return whole(cov, x, loc, like(strong(0.0), rounding))
 
 
 @kernel(simd=True)
@@ -195,8 +164,8 @@ def _on_gpu(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Observed:
     seen = whole(cov, x, loc, rounding)  # a block's threads may have to call this together
     if not isnan(seen.distance):
         return seen
-    length, count = _rotate(cov.unscaled(), cov.unscaled(), x, loc, rounding)
-    length = select(length < 0.0, NAN, select(isnan(length), INF, length)) / cov.times()
+    length, count = rotations.observed_length(cov.unscaled(), x, loc, rounding)
+    length = select(length < 0.0, NAN, select(isnan(length), INF, length)) / cov.scale_factor()
     length = like(seen.distance, length)
     rank, shrunk = like(length, count), length * by_precision(length, SHRINK)
     return Observed(length * length, rank, rank, like(length, NAN), shrunk * shrunk, True)
@@ -209,30 +178,31 @@ def _on_either(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Observe
 
 @kernel(simd=True)
 def measure(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Observed:
-    """Measure the observed entries of a row. With holes, a GPU gives no determinant."""
+    """Measure the observed entries of a row. If any is missing, a GPU gives no determinant."""
     return _on_either(cov, x, loc, rounding)
 
 
 @kernel(simd=True, inline=False)
 def complete(
-    cov: Elliptical, x: Array, loc: Array, rounding: Real, share: Real, spread: Array, out: Array
+    cov: Elliptical, x: Array, loc: Array, rounding: Real, weight: Real, cov_sum: Array, out: Array
 ) -> None:
-    """Write `x` with its conditional means in its holes.
+    """Write `x` with conditional means for its missing values.
 
-    Unless `spread` is empty, add `share` times their conditional covariance to its lower triangle.
-    For that the matrix must be dense.
+    Unless `cov_sum` is empty, add `weight` times their conditional covariance to the lower triangle
+    of that flat matrix. For that the covariance must be dense.
     """
-    room = acquire(5 * len(x) + NOTES, _room(cov, x, loc))
-    filled = _tile(room, len(x)).filled
-    seen = _mend(cov, x, loc, rounding, False, like(room, share), spread, room)
+    room = acquire(5 * len(x) + NOTES, _unit(cov, x, loc))
+    _load(x, loc, like(room, weight), room)
+    failed = isnan(_fill(cov, like(strong(0.0), rounding), False, cov_sum, room).distance)
+    filled = tile.of_lanes(room, len(x)).filled
     for j in range(len(x)):
-        out[j] = select(isnan(x[j]) & isnan(seen.distance), NAN, filled[j])
+        out[j] = select(isnan(x[j]) & failed, NAN, filled[j])
     release(room)
 
 
 @kernel(simd=True)
 def impute(cov: Elliptical, x: Array, loc: Array, rounding: Real, out: Array) -> None:
-    """Write `x` with its conditional means in its holes."""
+    """Write `x` with conditional means for its missing values."""
     if any_lane(has_nan(x)):
         complete(cov, x, loc, rounding, 0.0, view(cell(), 0, (0,)), out)
         return
@@ -242,17 +212,16 @@ def impute(cov: Elliptical, x: Array, loc: Array, rounding: Real, out: Array) ->
 
 @kernel(simd=True, inline=False)
 def residuals(cov: Elliptical, x: Array, loc: Array, rounding: Real, out: Array) -> None:
-    """Write each entry's distance from its mean given the others, in conditional deviations."""
-    room = acquire(5 * len(x) + NOTES, _room(cov, x, loc))
-    t = _tile(room, len(x))
-    lost = isnan(
-        _mend(cov, x, loc, rounding, True, zero(room), view(cell(), 0, (0,)), room).distance
-    )
-    cov.unscaled().pull(t.filled, t.loc, 1.0, t.g)
+    """Write each entry's distance from its mean given the others, in standard deviations."""
+    room = acquire(5 * len(x) + NOTES, _unit(cov, x, loc))
+    _load(x, loc, zero(room), room)
+    seen = _fill(cov, like(strong(0.0), rounding), True, view(cell(), 0, (0,)), room)
+    t, failed = tile.of_lanes(room, len(x)), isnan(seen.distance)
+    cov.unscaled().solve_unprojected(t.filled, t.loc, 1.0, t.g)
     for j in range(len(x)):
-        lost |= abs(t.x[j]) == INF
+        failed |= abs(t.x[j]) == INF
     for j in range(len(x)):
-        value = select(t.notes[STATE] == CAREFUL, t.scales[j], fma(t.g[j], t.scales[j], 0.0))
-        value = select(lost, NAN, value / cov.times())
+        value = select(t.notes[STATE] == FACTORED, t.sd[j], fma(t.g[j], t.sd[j], 0.0))
+        value = select(failed, NAN, value / cov.scale_factor())
         out[j] = select(abs(t.x[j]) < INF, value, t.x[j])
     release(room)

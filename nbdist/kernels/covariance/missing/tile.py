@@ -1,37 +1,39 @@
-"""A tile of rows with holes, and the notes that are kept on each."""
+"""The scratch for a tile of rows with missing values, one row to each SIMD lane."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nbdist._jit import Array, Real, kernel, sqrt, strong, view
+from nbdist._jit import Array, Real, by_precision, kernel, sqrt, strong, view
 from nbdist.kernels.special.elementary import isnan
 
-RANK, COUNTED, LOGDET, DISTANCE, SHARE, STATE, NOTES = range(7)
-"""A row's notes. The first four are its observed block's, and `SHARE` is its weight in a spread."""
-QUICK, PENDING, CAREFUL, UNCHECKED = 0.0, 1.0, 2.0, 3.0
-"""The states. Only a `CAREFUL` row has its `DISTANCE`, and whole residuals in its `scales`.
+RANK, COUNTED, LOGDET, DISTANCE, MISSING, WEIGHT, STATE, NOTES = range(8)
+"""A row's notes. The first four are its observed block's, and `MISSING` counts its NaN."""
 
-An `UNCHECKED` row is `QUICK` if it lies on the support once filled, and otherwise `PENDING`.
-"""
+# The states of a row
+FILLED = 0.0  # its conditional means are in place, and give its distance
+UNCHECKED = 1.0  # the same, if it then lies on the singular support; if not, it is pending
+PENDING = 2.0  # it needs its observed block
+FACTORED = 3.0  # that block gave its `DISTANCE`, and left its whole residuals in `sd`
 
-LEAST_PIVOT = (1e-2, 1e-4)  # as a share of its entry
+_LEAST_PIVOT = (1e-2, 1e-4)
 
 
 class Tile(NamedTuple):
-    """Views of one array of ``5 d + NOTES`` rows. `scales` turn ``P (x - loc)`` into residuals."""
+    """Views of one array of ``5 d + NOTES`` rows."""
 
     x: Array
     loc: Array
     g: Array
+    """``P (x - loc)``, with `loc` for the missing values."""
     filled: Array
-    scales: Array
+    sd: Array
+    """Each entry's standard deviation given the row's other observed entries."""
     notes: Array
 
 
 @kernel(simd=True)
-def carve(flat: Array, d: int, width: int, rest: tuple[int, ...]) -> Tile:
-    """Cut up an array whose rows have `width` items, in the shape `rest`."""
+def _carve(flat: Array, d: int, width: int, rest: tuple[int, ...]) -> Tile:
     size, shape = d * width, (d,) + rest
     return Tile(
         view(flat, 0, shape),
@@ -43,9 +45,21 @@ def carve(flat: Array, d: int, width: int, rest: tuple[int, ...]) -> Tile:
     )
 
 
+@kernel(simd=True)
+def of_lanes(room: Array, d: int) -> Tile:
+    """Return the tile over an array whose items are whole sets of lanes."""
+    return _carve(room, d, 1, ())
+
+
+@kernel
+def of_numbers(flat: Array, d: int, width: int) -> Tile:
+    """Return the tile over the same memory as plain numbers, with a column for each lane."""
+    return _carve(flat, d, width, (width,))
+
+
 @kernel
 def find(t: Tile, lane: int, missing: bool, out: Array) -> int:
-    """List a row's missing entries, or the others, and return their number."""
+    """List a row's missing entries, or the observed ones, and return their number."""
     count = 0
     for j in range(np.uint64(len(t.x))):
         out[np.uint64(count)] = j
@@ -54,25 +68,39 @@ def find(t: Tile, lane: int, missing: bool, out: Array) -> int:
 
 
 @kernel
-def most_holes(t: Tile) -> int:
-    """Return the most that a row lacks, which `holes` notes as its `DISTANCE`."""
+def most_missing(t: Tile) -> int:
+    """Return the most values that any row lacks."""
     most = 0
-    for count in t.notes[DISTANCE]:
+    for count in t.notes[MISSING]:
         most = max(most, int(count))
     return most
 
 
 @kernel
+def leave_pending(t: Tile, complete_too: bool) -> None:
+    """Mark as `PENDING` the rows that have missing values, or all rows."""
+    for lane in range(t.notes.shape[1]):
+        if complete_too or t.notes[MISSING, lane]:
+            t.notes[STATE, lane] = PENDING
+
+
+@kernel
 def drop(t: Tile, lane: int, count: int, change: Real) -> None:
-    """Note that a row's observed block has `count` dimensions fewer than the whole."""
+    """Note that a row's observed block has `count` dimensions fewer, and add to its `LOGDET`."""
     t.notes[RANK, lane] -= count
     t.notes[COUNTED, lane] -= count
     t.notes[LOGDET, lane] += change
 
 
 @kernel
+def least_pivot(model: Array) -> Real:
+    """Return the fraction of its entry that a pivot must keep, in the precision of `model`."""
+    return strong(by_precision(model, _LEAST_PIVOT))
+
+
+@kernel
 def has_pivots(P: Array, L: Array, least: Real) -> bool:
-    """Tell whether each pivot of a factor has kept a share of its entry in P."""
+    """Tell whether each pivot of a Cholesky factor has kept that fraction of its entry in P."""
     clear = True
     for a in range(len(L)):
         clear &= L[a, a] * L[a, a] > least * P[a, a]
@@ -80,6 +108,6 @@ def has_pivots(P: Array, L: Array, least: Real) -> bool:
 
 
 @kernel
-def scale_of(precision: Real) -> Real:
-    """Return the deviation that goes with a precision; 0 for none."""
+def sd_from(precision: Real) -> Real:
+    """Return ``precision**-0.5``, or 0 for a coordinate that the others determine."""
     return 1.0 / sqrt(precision) if precision > 0.0 else strong(0.0)

@@ -1,11 +1,11 @@
-"""Judge a matrix that is not clearly positive definite, by the eigenvalues of its correlations.
+"""Classify a matrix that is not clearly positive definite, by its correlations' eigenvalues.
 
-| They are | The matrix |
+| The eigenvalues | The matrix |
 |---|---|
-| all above `rounding.cutoff` | has full rank |
-| some within it, below a clear gap | is singular |
-| some within it, with no gap | has draws, but no density |
-| some negative, but by little | is replaced by the nearest semidefinite one, with no density |
+| are all above `rounding.cutoff` | has full rank |
+| include some within it, below a clear gap | is singular |
+| include some within it, with no gap | is ill-conditioned: it has draws, but no density |
+| include slightly negative ones | is replaced by the nearest semidefinite one, with no density |
 """
 
 import numpy as np
@@ -13,37 +13,31 @@ import numpy as np
 from nbdist._jit import Array, Real, fma, kernel, like, sqrt, strong, view
 from nbdist._jit.deferred import deferred, insist, ran
 from nbdist._jit.scratch import acquire, fresh, on_stack, release
-from nbdist.kernels.covariance import packed, roots
+from nbdist.kernels.covariance import dense_layout as layout
+from nbdist.kernels.covariance import packed
 from nbdist.kernels.covariance.packed import (
     ASYMMETRIC,
-    BY_ENTRIES,
-    FADING,
     INDEFINITE,
     LOGDET,
     NOT_FINITE,
     OK,
-    REPAIRED,
     SINGULAR,
-    SWAMPED,
 )
-from nbdist.kernels.covariance.singular import rounding, spectrum
+from nbdist.kernels.covariance.singular import roots, rounding, spectrum
+from nbdist.kernels.covariance.singular.rounding import SLIGHT, TOLERATED, WILD
+from nbdist.kernels.covariance.singular.spectrum import count_above
 from nbdist.kernels.linalg import blas, cholesky, moves
 from nbdist.kernels.linalg.sizes import LARGE
 from nbdist.kernels.special.elementary import INF, NAN
 
-TOLERATED = 1e-4
-"""The share of the correlations' size by which a matrix may be indefinite or asymmetric."""
-SLIGHT = 1e-8
-"""Failing that, the share of its largest variance."""
 _GAP = 25.0  # how far above the cutoff the next eigenvalue would have had to be
-_CHASM = 1e8  # and how far, for the wider cutoff to hold
+_WIDE_GAP = 1e8  # and how far, for the wider cutoff to hold
 _ROOM = 3 * LARGE * LARGE
-_WILD = 4.0  # no correlation of a matrix that can be repaired is as large
 
 
 @kernel(inline=False)
-def skew(A: Array, sd: Array) -> tuple[Real, Real]:
-    """Write the deviations. Return the largest asymmetry of the correlations and of the entries."""
+def measure_asymmetry(A: Array, sd: Array) -> tuple[Real, Real]:
+    """Return the largest asymmetry of the correlations and of the entries, and write `sd`."""
     relative = absolute = strong(0.0)
     for i in range(len(A)):
         sd[i] = sqrt(abs(like(sd, A[i, i])))
@@ -67,7 +61,7 @@ def _correlate(S: Array, sd: Array, R: Array) -> int:
     for i in range(d):
         for j in range(np.uint64(d)):
             R[i, j] = S[i, j] * inverse[i] * inverse[j] if S[i, j] else strong(0.0)
-            wild |= not abs(R[i, j]) < _WILD
+            wild |= not abs(R[i, j]) < WILD
         wild |= S[i, i] < 0.0
         R[i, i] = S[i, i] > 0.0
     release(inverse)
@@ -76,7 +70,7 @@ def _correlate(S: Array, sd: Array, R: Array) -> int:
 
 @kernel
 def _eliminate(R: Array, least: Real, order: Array, L: Array, left: Array) -> int:
-    """Do as `blas.factorize_pivoted` on a small matrix, and return the number of columns."""
+    """Write a small matrix's pivoted Cholesky factor, and return how many pivots exceed `least`."""
     d = len(R)
     L.fill(strong(0.0))
     for i in range(d):
@@ -101,7 +95,7 @@ def _eliminate(R: Array, least: Real, order: Array, L: Array, left: Array) -> in
 
 
 @kernel
-def _is_plainly_singular(R: Array, L: Array, order: Array, cutoff: Real, W: Array) -> bool:
+def _is_clearly_singular(R: Array, L: Array, order: Array, cutoff: Real, W: Array) -> bool:
     """Tell, with no eigenvalues, whether a small pivoted factor leaves rounding below a gap."""
     (d, r), square, trace = L.shape, strong(0.0), strong(0.0)
     for i in range(r, d):
@@ -118,32 +112,11 @@ def _is_plainly_singular(R: Array, L: Array, order: Array, cutoff: Real, W: Arra
 
 
 @kernel
-def _count_above(values: Array, cutoff: Real) -> int:
-    count = 0
-    for value in values:
-        count += value > cutoff
-    return count
-
-
-@kernel
 def _has_gap(kept: Array, cutoff: Real) -> bool:
-    """Tell whether one more eigenvalue would have shown, had they gone on falling as they do."""
+    """Tell whether one more eigenvalue would have shown, at the rate at which they fall."""
     fall = kept[1] / kept[0] if len(kept) > 1 else strong(1.0)
     fall = min(fall, kept[2] / kept[1]) if len(kept) > 2 else fall
     return kept[0] / fall > _GAP * cutoff
-
-
-@kernel(allocates=True, inline=False)
-def eigenroot(values: Array, vectors: Array, count: int, sd: Array) -> Array:
-    """Return the root that the last `count` eigenvalues give, the largest first."""
-    F = moves.copied(vectors[::-1][:count].T)
-    sizes = np.empty(count)
-    for k in range(count):
-        sizes[k] = sqrt(values[-1 - k])
-    for i in range(len(F)):
-        for k in range(np.uint64(count)):
-            F[i, k] *= sizes[k] * sd[i]
-    return F
 
 
 @kernel(inline=False)
@@ -154,14 +127,14 @@ def _store_singular(L: Array, order: Array, sd: Array, noise: Real, out: Array) 
         for j in range(L.shape[1]):
             L[i, j] *= sd[order[i]]
     status = roots.store_singular(L, order, noise, slack, out)
-    out[BY_ENTRIES] = 1.0
+    packed.set_source(out, packed.ENTRIES)
     release(slack)
     return status
 
 
 @kernel
-def _settle_plainly(S: Array, coarse: Real, out: Array) -> Real:
-    """Pack a small symmetric matrix if it is plainly singular, and otherwise return `SINGULAR`."""
+def _by_pivots(S: Array, is_float32: Real, out: Array) -> Real:
+    """Pack a small symmetric matrix if it is clearly singular, and otherwise return `SINGULAR`."""
     d, scratch, places = len(S), on_stack(_ROOM, strong(0.0)), on_stack(LARGE, np.intp(0))
     R, L, W = (
         view(scratch, 0, (d, d)),
@@ -171,51 +144,59 @@ def _settle_plainly(S: Array, coarse: Real, out: Array) -> Real:
     sd, order = view(scratch, 3 * d * d, (d,)), places[:d]
     for i in range(d):
         sd[i] = sqrt(abs(S[i, i]))
-    varied, cutoff = _correlate(S, sd, R), rounding.cutoff(d, coarse, strong(1.0))
+    varied, cutoff = _correlate(S, sd, R), rounding.cutoff(d, is_float32, strong(1.0))
     rank = _eliminate(R, sqrt(cutoff), order, L, W[0])
-    if varied < 0 or not _is_plainly_singular(R, L[:, :rank], order, cutoff, W):
+    if varied < 0 or not _is_clearly_singular(R, L[:, :rank], order, cutoff, W):
         return strong(SINGULAR)
-    noise = sqrt(rounding.cutoff(d, coarse, varied / max(rank, 1))) * (rank < varied)
+    noise = sqrt(rounding.cutoff(d, is_float32, varied / max(rank, 1))) * (rank < varied)
     return _store_singular(L[:, :rank], order, sd, noise, out)
 
 
 @deferred
-def _by_eigenvalues(R: Array, sd: Array, varied: int, even: bool, coarse: Real, out: Array) -> Real:
-    """Judge and pack the correlations R, of which `varied` coordinates have a variance."""
+def _by_eigenvalues(
+    R: Array, sd: Array, varied: int, symmetric: bool, is_float32: Real, out: Array
+) -> Real:
+    """Classify and pack the correlations R, of which `varied` coordinates have a variance."""
     d, order = len(R), np.empty(len(R), np.intp)
-    L = blas.factorize_pivoted(R, d * rounding.epsilon(coarse), order)
+    L = blas.factorize_pivoted(R, d * rounding.epsilon(is_float32), order)
     count = L.shape[1] + spectrum.SPARE
     values, vectors = np.empty(count), fresh((count if 4 * count <= d else 0, d))
-    if not (len(vectors) and ran(spectrum.leading(R, order[:count], coarse, values, vectors))):
+    if not (len(vectors) and ran(spectrum.leading(R, order[:count], is_float32, values, vectors))):
         values, vectors = np.empty(d), np.empty((0, d))
         insist(spectrum.whole(R, values, vectors))
-    cutoff = rounding.cutoff(d, coarse, values[-1])
-    wider = rounding.wider_cutoff(d, coarse, values[-1])
-    if values[-_count_above(values, wider)] > _CHASM * cutoff:
+    cutoff = rounding.cutoff(d, is_float32, values[-1])
+    wider = rounding.wider_cutoff(d, is_float32, values[-1])
+    if values[-count_above(values, wider)] > _WIDE_GAP * cutoff:
         cutoff = wider
-    rank, sound = _count_above(values, cutoff), even and values[0] >= -cutoff
+    rank, semidefinite = count_above(values, cutoff), symmetric and values[0] >= -cutoff
     if not values[0] >= -max(TOLERATED * values[-1], cutoff):
         return INDEFINITE
-    if sound and rank == d and abs(out[LOGDET]) < INF:
+    if semidefinite and rank == d and abs(out[LOGDET]) < INF:
         return OK
     # Where exact zeros alone make it singular, no gap is needed and there is no noise.
-    if sound and rank < d and (rank == varied or _has_gap(values[len(values) - rank :], cutoff)):
+    if (
+        semidefinite
+        and rank < d
+        and (rank == varied or _has_gap(values[len(values) - rank :], cutoff))
+    ):
         L = L if L.shape[1] >= rank else blas.factorize_pivoted(R, strong(0.0), order)
         if L.shape[1] >= rank:
             return _store_singular(L[:, :rank], order, sd, sqrt(cutoff) * (rank < varied), out)
     if not len(vectors):
         vectors = fresh((d, d))
         insist(spectrum.whole(R, values, vectors))
-    F = eigenroot(values, vectors, min(rank, _count_above(values, 0.0)), sd)
-    if sound and F.shape[1] == d:  # rounding stopped Cholesky's method
+    F = spectrum.root(values, vectors, min(rank, count_above(values, 0.0)), sd)
+    if semidefinite and F.shape[1] == d:  # rounding stopped Cholesky's method
         blas.triangularize(F)
-        status = roots.store_lower(F, out)
+        status = layout.store_cholesky(F, out)
     else:
         noise = sqrt(max(cutoff, -values[0]))
-        status = roots.store_unresolved(F, FADING if sound else REPAIRED, noise, np.zeros(d), out)
-    out[BY_ENTRIES] = sound
-    if not sound:
-        roots.multiply_out(out)
+        state = packed.ILL_CONDITIONED if semidefinite else packed.REPAIRED
+        status = roots.store_without_density(F, state, noise, np.zeros(d), out)
+    if semidefinite:
+        packed.set_source(out, packed.ENTRIES)
+    else:
+        layout.write_product(out)
     return status
 
 
@@ -223,12 +204,12 @@ def _by_eigenvalues(R: Array, sd: Array, varied: int, even: bool, coarse: Real, 
 def _clip(S: Array, level: Real, out: Array) -> Real:
     """Write `S` without its negative part, and return that part's size.
 
-    Eigenvalues are only as accurate as the largest, which would swamp small units. So the
+    Eigenvalues are only as accurate as the largest, which would ruin small units. So the
     variances above a `level` are eliminated first, and only what they leave is clipped.
     """
     d, order = len(S), np.empty(len(S), np.intp)
     L = blas.factorize_pivoted(S, level, order)
-    r, F, fault = L.shape[1], np.zeros((d, d)), strong(0.0)
+    r, F, defect = L.shape[1], np.zeros((d, d)), strong(0.0)
     for i in range(d):
         moves.copy(L[i : i + 1], F[order[i] : order[i] + 1, :r])
     if r < d:
@@ -238,17 +219,17 @@ def _clip(S: Array, level: Real, out: Array) -> Real:
             for j in range(d - r):
                 left[i, j] = S[order[r + i], order[r + j]] - left[i, j]
         insist(spectrum.whole(left, values, vectors))
-        rest = eigenroot(values, vectors, _count_above(values, 0.0), np.ones(d - r))
+        rest = spectrum.root(values, vectors, count_above(values, 0.0), np.ones(d - r))
         for i in range(d - r):
             moves.copy(rest[i : i + 1], F[order[r + i] : order[r + i] + 1, r : r + rest.shape[1]])
-        fault = max(fault, -values[0])
+        defect = max(defect, -values[0])
     blas.gram(F, out)
-    return fault
+    return defect
 
 
 @deferred
-def _by_size(S: Array, asymmetry: Real, coarse: Real, out: Array) -> Real:
-    """Repair a matrix whose whole fault is slight beside its largest variance."""
+def _repair_by_size(S: Array, asymmetry: Real, is_float32: Real, out: Array) -> Real:
+    """Repair a matrix whose whole defect is slight beside its largest variance."""
     d, largest, positive = len(S), strong(0.0), True
     for i in range(d):
         largest, positive = max(largest, S[i, i]), positive and S[i, i] > 0.0
@@ -259,63 +240,65 @@ def _by_size(S: Array, asymmetry: Real, coarse: Real, out: Array) -> Real:
     if not -values[0] < SLIGHT * largest:
         return INDEFINITE
     nearest, R = fresh((d, d)), fresh((d, d))
-    fault = _clip(S, 1e4 * max(-values[0], rounding.epsilon(strong(0.0)) * largest), nearest)
-    slack = np.full(d, sqrt(max(fault, asymmetry)))
-    skew(nearest, sd)
+    defect = _clip(S, 1e4 * max(-values[0], rounding.epsilon(strong(0.0)) * largest), nearest)
+    slack = np.full(d, sqrt(max(defect, asymmetry)))
+    measure_asymmetry(nearest, sd)
     _correlate(nearest, sd, R)
     insist(spectrum.whole(R, values, vectors))
-    cutoff = rounding.cutoff(d, coarse, values[-1])
-    F = eigenroot(values, vectors, _count_above(values, cutoff), sd)
-    status = roots.store_unresolved(F, SWAMPED if positive else REPAIRED, sqrt(cutoff), slack, out)
-    roots.multiply_out(out)
+    cutoff = rounding.cutoff(d, is_float32, values[-1])
+    F = spectrum.root(values, vectors, count_above(values, cutoff), sd)
+    state = packed.REPAIRED_BY_SIZE if positive else packed.REPAIRED
+    status = roots.store_without_density(F, state, sqrt(cutoff), slack, out)
+    layout.write_product(out)
     return status
 
 
 @deferred
-def settle(A: Array, coarse: Real, out: Array) -> Real:
-    """Finish the matrix that `factoring.pack_matrix` left in doubt."""
+def classify(A: Array, is_float32: Real, out: Array) -> Real:
+    """Finish the matrix that `dense.pack_matrix` left in doubt."""
     d = len(A)
-    S = packed.matrices(out, d, d)[2]
+    S = layout.matrices(out, d)[2]
     if not cholesky.is_finite(S):
         return NOT_FINITE
-    if d < LARGE and cholesky.is_symmetric(A, rounding.asymmetry(coarse)):
-        status = _settle_plainly(S, coarse, out)
+    if d < LARGE and cholesky.is_symmetric(A, rounding.asymmetry(is_float32)):
+        status = _by_pivots(S, is_float32, out)
         if status != SINGULAR:
             return status
-    return _settle_fully(A, S, coarse, out)
+    return _classify_fully(A, S, is_float32, out)
 
 
 @deferred
-def _settle_fully(A: Array, S: Array, coarse: Real, out: Array) -> Real:
+def _classify_fully(A: Array, S: Array, is_float32: Real, out: Array) -> Real:
     d = len(A)
     sd, R = np.empty(d), fresh((d, d))
-    relative, absolute = skew(A, sd)
-    varied, even = _correlate(S, sd, R), relative <= rounding.asymmetry(coarse)
-    if not varied and even:
+    relative, absolute = measure_asymmetry(A, sd)
+    varied, symmetric = _correlate(S, sd, R), relative <= rounding.asymmetry(is_float32)
+    if not varied and symmetric:
         return _store_singular(R[:, :0], np.arange(d), sd, strong(0.0), out)
     status = strong(INDEFINITE if relative <= TOLERATED else ASYMMETRIC)
     if varied > 0 and relative <= TOLERATED:
-        status = _by_eigenvalues(R, sd, varied, even, coarse, out)
+        status = _by_eigenvalues(R, sd, varied, symmetric, is_float32, out)
     if status != INDEFINITE and status != ASYMMETRIC:
         return status
-    repaired = _by_size(S, absolute, coarse, out)
+    repaired = _repair_by_size(S, absolute, is_float32, out)
     return status if repaired > 0.0 else repaired
 
 
 @deferred
-def settle_precision(P: Array, coarse: Real, out: Array) -> Real:
-    """Finish what `factoring.pack_precision` left in doubt. It must have full rank."""
+def classify_precision(P: Array, is_float32: Real, out: Array) -> Real:
+    """Finish what `dense.pack_precision` left in doubt. It must have full rank."""
     d = len(P)
-    S, sd, R, values = packed.matrices(out, d, d)[2], np.empty(d), fresh((d, d)), np.empty(d)
+    S = layout.matrices(out, d)[2]
+    sd, R, values = np.empty(d), fresh((d, d)), np.empty(d)
     if not cholesky.is_finite(S):
         return NOT_FINITE
-    if skew(P, sd)[0] > rounding.asymmetry(coarse):
+    if measure_asymmetry(P, sd)[0] > rounding.asymmetry(is_float32):
         return ASYMMETRIC
     if _correlate(S, sd, R) < 0:
         return INDEFINITE
     if not ran(spectrum.whole(R, values, np.empty((0, d)))):
         return NAN
-    cutoff = rounding.cutoff(d, coarse, values[-1])
+    cutoff = rounding.cutoff(d, is_float32, values[-1])
     if values[0] > cutoff and abs(out[LOGDET]) < INF:
         return OK
     return SINGULAR if values[0] >= -cutoff else INDEFINITE

@@ -1,29 +1,28 @@
 """Spark ML's rule: keep the eigenvalues of the matrix itself above ``eps d`` times the largest.
 
-Points are projected on what is left. Each ``adapt_*`` kernel rewrites a packed covariance that
-way, and returns a status.
+Points are projected on the span of what is kept, and the normaliser counts all d dimensions.
 """
 
 import numpy as np
 
-from nbdist._jit import Array, Real, kernel, like, sqrt, strong
+from nbdist._jit import Array, Real, kernel, sqrt, strong
 from nbdist._jit.deferred import deferred, insist
 from nbdist._jit.scratch import fresh
-from nbdist.kernels.covariance import factoring, low_rank, packed, roots
+from nbdist.kernels.covariance import dense_layout as layout
+from nbdist.kernels.covariance import operations, packed
 from nbdist.kernels.covariance.packed import (
     ASYMMETRIC,
-    BY_ENTRIES,
     CUT_OFF,
-    FULL,
+    DIMENSION,
     LOGDET,
     NO_VARIANCE,
     NOT_FINITE,
     OK,
-    PROJECTED,
     RANK,
-    SUPPORT,
 )
+from nbdist.kernels.covariance.protocol import Elliptical, generic
 from nbdist.kernels.covariance.singular import numerical_rank, spectrum
+from nbdist.kernels.covariance.singular.rounding import SLIGHT, TOLERATED
 from nbdist.kernels.linalg import blas, cholesky, large, moves
 from nbdist.kernels.linalg.sizes import SOLVED
 from nbdist.kernels.linalg.vectors import dot
@@ -32,98 +31,99 @@ from nbdist.kernels.special.elementary import EPSILON, log
 _EPSILON = EPSILON[1]
 
 
-@deferred
-def _is_clear(L: Array, trace: Real) -> Real:
-    return strong(large.is_clear(L, np.full(len(L), sqrt(trace)), _EPSILON * len(L)))
+@kernel
+def cutoff(d: int, largest: Real) -> Real:
+    """Return the size up to which an eigenvalue is dropped."""
+    return _EPSILON * d * max(largest, strong(0.0))
+
+
+@generic(allocates=True)
+def apply_rule(S: Elliptical) -> Real:
+    """Rewrite a float64 matrix's packed array under the rule, and return a status.
+
+    By default a matrix is accepted as it is if it surely keeps every eigenvalue, and else refused.
+    """
+    return strong(OK if cutoff(S.d, operations.condition_bound(S)) < 1.0 else CUT_OFF)
 
 
 @kernel
-def _keeps_all(cov: Array) -> bool:
-    """Tell, with no eigenvalues, whether a matrix of full rank keeps it."""
-    d = packed.dimension(cov)
-    whitener, root, _ = packed.matrices(cov, d, d)
+def apply_to_dense(S: Elliptical) -> Real:
+    """Drop a dense matrix's small eigenvalues, unless a quick bound shows that it has none."""
+    if not S.has_full_rank():
+        return _truncate(S.packed, False)
+    whitener, root, _ = layout.matrices(S.packed, S.d)
     trace = inverse_trace = strong(0.0)
-    for i in range(d):
+    for i in range(S.d):
         trace += dot(root[i, : i + 1], root[i, : i + 1])
-        inverse_trace += dot(whitener[i], whitener[i]) if d < SOLVED else 0.0
-    return (
-        trace * inverse_trace * d * _EPSILON < 1.0 if d < SOLVED else _is_clear(root, trace) == 1.0
-    )
+        inverse_trace += dot(whitener[i], whitener[i]) if S.d < SOLVED else 0.0
+    if S.d < SOLVED:
+        keeps_all = cutoff(S.d, trace * inverse_trace) < 1.0
+    else:
+        keeps_all = _large_keeps_all(root, trace) == 1.0
+    return strong(OK) if keeps_all else _truncate(S.packed, True)
 
 
 @deferred
-def _truncate(has_factor: bool, out: Array) -> Real:
-    d, by_entries = packed.dimension(out), out[BY_ENTRIES]
-    whitener, root, S = packed.matrices(out, d, d)
-    if not by_entries:
-        S = fresh((d, d))
-        blas.gram(roots.root_of(out), S)
-    if not cholesky.is_finite(S):
+def _large_keeps_all(L: Array, trace: Real) -> Real:
+    return strong(large.exceeds(L, np.full(len(L), sqrt(trace)), _EPSILON * len(L)))
+
+
+@deferred
+def _truncate(cov: Array, has_cholesky: bool) -> Real:
+    d, source = int(cov[DIMENSION]), int(packed.source(cov))
+    whitener, root, matrix = layout.matrices(cov, d)
+    if not packed.is_defined_by_entries(cov):
+        matrix = fresh((d, d))
+        blas.gram(layout.root(cov), matrix)
+    if not cholesky.is_finite(matrix):
         return NOT_FINITE
-    values, vectors, rank = np.empty(d), fresh((d, d)), 0
-    insist(spectrum.whole(S, values, vectors))
-    while rank < d and values[-1 - rank] > _EPSILON * d * max(values[-1], strong(0.0)):
-        rank += 1
-    if not rank or (rank == d and has_factor):
-        return OK if rank else NO_VARIANCE
-    F = numerical_rank.eigenroot(values, vectors, rank, np.ones(d))
+    values, vectors = np.empty(d), fresh((d, d))
+    insist(spectrum.whole(matrix, values, vectors))
+    rank = spectrum.count_above(values, cutoff(d, values[-1]))
+    if not rank:
+        return NO_VARIANCE
+    if rank == d and has_cholesky:
+        return OK
+    F = spectrum.root(values, vectors, rank, np.ones(d))
     if rank == d:
         blas.triangularize(F)
-        status = roots.store_lower(F, out)
-        out[BY_ENTRIES] = by_entries
+        status = layout.store_cholesky(F, cov)
+        packed.set_source(cov, source)
         return status
-    packed.start(d, by_entries > 0.0, out)
+    layout.start(d, source, cov)
     moves.copy(vectors[::-1].T, root)
     moves.copy(F, root[:, :rank])
     for k in range(d):
         size = sqrt(values[-1 - k]) if k < rank else strong(1.0)
-        out[LOGDET] += 2.0 * log(size)
+        cov[LOGDET] += 2.0 * log(size)
         for j in range(d):
             whitener[k, j] = vectors[-1 - k, j] / size
-    out[RANK], out[SUPPORT] = rank, PROJECTED
+    packed.set_rank(cov, rank, packed.PROJECTED)
     return OK
 
 
-@kernel
-def adapt_dense(cov: Array) -> Real:
-    """Adapt a dense covariance."""
-    full = cov[SUPPORT] == FULL
-    return strong(OK) if full and _keeps_all(cov) else _truncate(full, cov)
-
-
 @deferred
-def settle(A: Array, coarse: Real, out: Array) -> Real:
-    """Stand in for `numerical_rank.settle`, as Spark takes any symmetric matrix."""
+def classify(A: Array, is_float32: Real, out: Array) -> Real:
+    """Finish a matrix that `dense.pack_matrix` did not accept. Spark takes any symmetric one."""
     d, largest = len(A), strong(0.0)
-    S = packed.matrices(out, d, d)[2]
-    if not cholesky.is_finite(S):
+    matrix = layout.matrices(out, d)[2]
+    if not cholesky.is_finite(matrix):
         return NOT_FINITE
     for i in range(d):
-        largest = max(largest, S[i, i])
-    relative, absolute = numerical_rank.skew(A, np.empty(d))
-    if relative > numerical_rank.TOLERATED and absolute > numerical_rank.SLIGHT * largest:
+        largest = max(largest, matrix[i, i])
+    relative, absolute = numerical_rank.measure_asymmetry(A, np.empty(d))
+    if relative > TOLERATED and absolute > SLIGHT * largest:
         return ASYMMETRIC
-    return _truncate(abs(out[LOGDET]) < np.inf, out)
+    return _truncate(out, abs(out[LOGDET]) < np.inf)
 
 
 @kernel
-def adapt_diagonal(cov: Array) -> Real:
-    """Adapt a diagonal covariance."""
-    d, largest = packed.dimension(cov), like(cov, 0.0)
-    variances = packed.matrices(cov, d, 1)[2][0]
-    for j in range(d):
-        largest = max(largest, variances[j])
-    factoring.pack_variances(variances, _EPSILON * d * largest, cov)
-    cov[SUPPORT] = FULL if cov[RANK] == d else PROJECTED
-    return strong(OK if cov[RANK] else NO_VARIANCE)
+def suspend(cov: Array) -> bool:
+    """Make marginals go by a truncated matrix's entries, and tell whether it was truncated.
 
-
-@kernel
-def adapt_low_rank(cov: Array) -> Real:
-    """Accept a low-rank covariance if it has no eigenvalue to lose."""
-    given = low_rank.unpack(cov).given
-    square, least, largest = strong(0.0), given[0, -1], given[0, -1]
-    for row in given:
-        square += dot(row[:-1], row[:-1])
-        least, largest = min(least, row[-1]), max(largest, row[-1])
-    return strong(OK if least > _EPSILON * len(given) * (square + largest) else CUT_OFF)
+    The rule applies to each marginal anew, as the cutoff depends on its own largest eigenvalue.
+    """
+    was_truncated = packed.is_projected(cov)
+    if was_truncated:
+        packed.set_rank(cov, int(cov[RANK]), packed.ILL_CONDITIONED)
+    return was_truncated

@@ -1,8 +1,8 @@
-"""The eigenvalues of a doubtful matrix, from a small subspace where its rank is low."""
+"""The eigenvalues of a symmetric matrix, from a small subspace if its rank is low."""
 
 import numpy as np
 
-from nbdist._jit import Array, Real, kernel, strong
+from nbdist._jit import Array, Real, kernel, sqrt, strong
 from nbdist._jit.deferred import deferred
 from nbdist._jit.scratch import fresh
 from nbdist.kernels.covariance.packed import OK
@@ -47,8 +47,8 @@ def _leftover(R: Array, basis: Array) -> Real:
 
 
 @deferred
-def leading(R: Array, picks: Array, coarse: Real, values: Array, vectors: Array) -> Real:
-    """Write the eigenvalues of correlations R, rising, within the span of the rows `picks`.
+def leading(R: Array, picks: Array, is_float32: Real, values: Array, vectors: Array) -> Real:
+    """Write the eigenvalues of correlations R, ascending, within the span of the rows `picks`.
 
     Their vectors are rows. The result is NaN unless all the other eigenvalues are rounding.
     """
@@ -62,16 +62,38 @@ def leading(R: Array, picks: Array, coarse: Real, values: Array, vectors: Array)
     blas.product(1.0, small, basis, 0.0, vectors)
     for k in range(count):
         values[k] = found[k]
-    cutoff = rounding.cutoff(len(R), coarse, found[-1])
+    cutoff = rounding.cutoff(len(R), is_float32, found[-1])
     return OK if _leftover(R, basis) < 0.6 * cutoff and found[0] > -cutoff else NAN
 
 
 @deferred
 def whole(R: Array, values: Array, vectors: Array) -> Real:
-    """Write all the eigenvalues, rising; and their vectors, as rows, unless `vectors` is empty."""
+    """Write all the eigenvalues, ascending, and their vectors as rows unless `vectors` is empty."""
     work = moves.copied(R)
     found = blas.diagonalize(work, len(vectors) > 0)
     for k in range(len(R)):
         values[k] = found[k]
     moves.copy(work[: len(vectors)], vectors)
     return OK
+
+
+@kernel
+def count_above(values: Array, cutoff: Real) -> int:
+    """Return how many eigenvalues exceed the cutoff."""
+    count = 0
+    for value in values:
+        count += value > cutoff
+    return count
+
+
+@kernel(allocates=True, inline=False)
+def root(values: Array, vectors: Array, count: int, sd: Array) -> Array:
+    """Return the root that the `count` largest eigenvalues give, with its rows times `sd`."""
+    F = moves.copied(vectors[::-1][:count].T)
+    sizes = np.empty(count)
+    for k in range(count):
+        sizes[k] = sqrt(values[-1 - k])
+    for i in range(len(F)):
+        for k in range(np.uint64(count)):
+            F[i, k] *= sizes[k] * sd[i]
+    return F

@@ -1,4 +1,8 @@
-"""The members that the multivariate normal and t have in compiled code, beyond their kernels."""
+"""`marginal`, `affine` and `conditional` in compiled code, for one multivariate normal or t.
+
+The mathematics is in `nbdist.kernels.covariance.maps`. This converts the arguments, and builds the
+result. A bad shape raises, and a bad value gives a distribution that is not valid.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -6,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core import errors, types
 
-from nbdist._core.covariance.structures import MATRIX
+from nbdist._core.covariance.structures import MATRIX, Form
+from nbdist._core.declaration import has_kernel
 from nbdist._jit import Array, Real, kernel, strong, zero
 from nbdist._jit.calls import Call, cached, on_cuda, primitive
 from nbdist._jit.classes import covariance
@@ -14,14 +19,14 @@ from nbdist._jit.classes.attributes import python_only
 from nbdist._jit.classes.constructors import construct_like
 from nbdist._jit.classes.types import DistributionType, member
 from nbdist._jit.compiler import call, forward
-from nbdist._jit.decorator import named
+from nbdist._jit.decorator import named, wrapping
 from nbdist._jit.numbers import weak
 from nbdist._jit.public import number_type
 from nbdist._jit.scratch import fill_nan, fresh
-from nbdist.kernels import multivariate_t
-from nbdist.kernels.covariance import packed
+from nbdist.kernels.covariance import maps, packed
+from nbdist.kernels.covariance.packed import OFF_SUPPORT, RANK
 from nbdist.kernels.linalg.vectors import dot
-from nbdist.kernels.special.elementary import INF, NAN
+from nbdist.kernels.special.elementary import INF
 
 
 @kernel(allocates=True)
@@ -73,7 +78,7 @@ def _type_coordinates(context: Any, indices: types.Type, d: types.Type) -> Call:
 
 @primitive(_type_coordinates)
 def _coordinates(indices: Any, d: int) -> Array:
-    """Do as `closure.coordinates`."""
+    """Return distinct coordinates from 0 to d - 1, given positions, a mask, a range or a slice."""
 
 
 class _Maps(NamedTuple):
@@ -85,19 +90,19 @@ class _Maps(NamedTuple):
 @cached
 def _source(dist: DistributionType) -> Any:
     """Return the kernel that gives a distribution's matrix in float64, without Spark's cutoff."""
-    name, narrow = dist.family._matrix, dist.real == types.float32
+    name, is_float32 = dist.family._matrix, dist.real == types.float32
     form, as_spark = dist.kind.forms[name].plain, dist.kind.singular == "spark"
     read, given = covariance.whole(name), covariance.given_of(form)
-    pack = covariance.packer(form, narrow, types.float64)
+    pack = covariance.packer(form, is_float32, types.float64)
 
     def source(dist: Any) -> Array:
         cov = read(dist)
         if as_spark:  # noqa: SIM102 (Numba prunes this test, but not half of one)
-            if cov[packed.SUPPORT] == packed.PROJECTED:
+            if packed.is_projected(cov):
                 plain = pack(given(cov))
                 if packed.is_valid(plain):
                     return plain
-        if narrow:
+        if is_float32:
             return cov.astype(np.float64)
         return cov
 
@@ -105,18 +110,34 @@ def _source(dist: DistributionType) -> Any:
 
 
 @cached
-def _maps(dist: DistributionType, real: types.Type, coarse: bool) -> _Maps:
-    """Return the three methods, with results in `real`. Some input is float32 if `coarse`."""
-    family, source = dist.family, _source(dist)
-    centre_name, form = family._centre, dist.kind.forms[family._matrix].derived
-    structure, is_t = form.structure, "df" in family._members
-    sizes, factors, unpack = structure.sizes, structure.factors, form.unpack
-    select, transform = structure.select, structure.transform
-    regress, rescale = structure.regress, structure.rescale
-    hold, seal = covariance.holder(form), covariance.sealer(form, real)
-    hold_dense, seal_dense = covariance.holder(MATRIX), covariance.sealer(MATRIX, real)
-    held, epsilon = np.float64(dist.real == types.float32), np.float64(np.finfo("df"[coarse]).eps)
-    flag, number = np.float64(coarse), np.dtype(str(real)).type
+def _result(form: Form, real: types.Type) -> Any:
+    """Return the kernel that makes a `Covariance` of a map's status and packed array."""
+    hold, finish = covariance.holder(form), covariance.finisher(real)
+
+    @wrapping(finish, tag=form, allocates=True)
+    def result(status: Real, d: int, k: int, out: Array) -> Any:
+        return hold(finish(status, d, k, 0, out))
+
+    return result
+
+
+@cached
+def _maps(dist: DistributionType, real: types.Type, any_float32: bool) -> _Maps:
+    """Return the three methods, with results in `real`."""
+    family, source, centre_name = dist.family, _source(dist), dist.family._centre
+    form = dist.kind.forms[family._matrix]
+    select, transform, regress = (
+        each.on_packed(form.structure) for each in (maps.marginal, maps.affine, maps.regress)
+    )
+    derived, keeps_width = form.derived.structure, form.structure.is_closed
+    observe, rescale = maps.observe.on_packed(derived), maps.rescale.on_packed(derived)
+    sizes, dense_sizes = derived.sizes, MATRIX.structure.sizes
+    result, dense_result = _result(form.derived, real), _result(MATRIX, real)
+    is_t = has_kernel(family, "conditional_factor")
+    conditional_factor: Any = getattr(family.kernels, "conditional_factor", None)
+    is_float32, A_is_float32 = np.float64(dist.real == types.float32), np.float64(any_float32)
+    epsilon = np.float64(np.finfo(np.float32 if any_float32 else np.float64).eps)
+    number = np.dtype(str(real)).type
 
     def type_rebuilt(context: Any, dist: DistributionType, *changes: types.Type) -> Call:
         names = centre_name, family._matrix, "df"
@@ -128,48 +149,48 @@ def _maps(dist: DistributionType, real: types.Type, coarse: bool) -> _Maps:
 
     def marginal(dist: Any, indices: Any) -> Any:
         cov, loc = source(dist), member(dist, centre_name)
-        chosen, k = _coordinates(indices, len(loc)), factors(cov)
+        chosen, k = _coordinates(indices, len(loc)), packed.dimensions(cov)[1] * keeps_width
         if not len(chosen):
             raise ValueError("indices must name at least one coordinate")
         out, centre = fresh(sizes(len(chosen), k).packed), np.empty(len(chosen), number)
         for i in range(len(chosen)):
             centre[i] = loc[chosen[i]]
-        status = cov[packed.STATUS] or select(cov, chosen, held, out)
-        return rebuilt(dist, centre, hold(seal(status, len(chosen), k, _blank(status, out))))
+        status = packed.status(cov) or select(cov, chosen, is_float32, out)
+        return rebuilt(dist, centre, result(status, len(chosen), k, out))
 
     def affine(dist: Any, A: Array, b: Any) -> Any:
-        cov, loc, m = source(dist), member(dist, centre_name), len(A)
-        shifts = _as_vector(b)
+        cov, loc = source(dist), member(dist, centre_name)
+        m, shifts = len(A), _as_vector(b)
         if not m or A.shape[1] != len(loc) or len(shifts) not in (1, m):
             raise ValueError("the shape of A or b does not fit the distribution")
-        out, centre = fresh(packed.length(m, m)), np.empty(m, number)
+        out, centre = fresh(dense_sizes(m, 0).packed), np.empty(m, number)
         for i in range(m):
             centre[i] = dot(A[i], loc) + shifts[i % len(shifts)]
-        status = cov[packed.STATUS] or transform(cov, A, held, flag, out)
-        return rebuilt(dist, centre, hold_dense(seal_dense(status, m, 0, _blank(status, out))))
+        status = packed.status(cov) or transform(cov, A, is_float32, A_is_float32, out)
+        return rebuilt(dist, centre, dense_result(status, m, 0, out))
 
     def conditional(dist: Any, indices: Any, values: Any) -> Any:
         cov, loc = source(dist), member(dist, centre_name)
-        given, x, k = _coordinates(indices, len(loc)), _as_vector(values), factors(cov)
-        rest = _others(given, len(loc))
+        given, x = _coordinates(indices, len(loc)), _as_vector(values)
+        rest, k = _others(given, len(loc)), packed.dimensions(cov)[1] * keeps_width
         if not len(rest) or len(x) != len(given):
             raise ValueError("indices must leave a coordinate free, and have a value each")
         own, m = sizes(len(given), k), len(rest)
         block, gain, out = fresh(own.packed), fresh((m, own.latent)), fresh(sizes(m, k).packed)
-        whitened, before = np.zeros(own.observed), np.empty((2, len(given)))
+        whitened, given_loc, errors = np.zeros(own.observed), np.empty(len(x)), np.empty(len(x))
         for j in range(len(given)):
-            before[0, j], before[1, j] = loc[given[j]], epsilon * abs(x[j])
-        status, length, rank = cov[packed.STATUS], strong(0.0), strong(0.0)
+            given_loc[j] = loc[given[j]]
+            errors[j] = epsilon * abs(x[j])
+        status, length, rank = packed.status(cov), strong(0.0), strong(0.0)
         if not len(given):
-            status = status or select(cov, rest, held, out)
+            status = status or select(cov, rest, is_float32, out)
             gain.fill(strong(0.0))
         else:
-            status = status or regress(cov, given, rest, before[1], held, block, gain, out)
+            status = status or regress(cov, given, rest, errors, is_float32, block, gain, out)
             if not status:
-                length = unpack(block).observe(x, before[0], epsilon, whitened)
-                rank = block[packed.RANK]
+                length, rank = observe(block, x, given_loc, epsilon, whitened), block[RANK]
         if not status and rank < len(given) and not length < INF:
-            status = strong(packed.OFF_SUPPORT)
+            status = strong(OFF_SUPPORT)
         centre = np.empty(m, number)
         for i in range(m):
             centre[i] = loc[rest[i]] + (0.0 if status else dot(gain[i], whitened))
@@ -179,23 +200,14 @@ def _maps(dist: DistributionType, real: types.Type, coarse: bool) -> _Maps:
             df, residual = strong(member(dist, "df")), out
             if not status:
                 out = fresh(len(residual))
-                status = rescale(residual, multivariate_t.conditional_factor(df, rank, length), out)
-            matrix = hold(seal(status, m, k, _blank(status, out)))
-            return rebuilt(dist, centre, matrix, number(df + rank))
-        return rebuilt(dist, centre, hold(seal(status, m, k, _blank(status, out))))
+                status = rescale(residual, conditional_factor(df, rank, length), out)
+            return rebuilt(dist, centre, result(status, m, k, out), number(df + rank))
+        return rebuilt(dist, centre, result(status, m, k, out))
 
-    parts = source, select, seal, real, coarse
+    parts = source, select, result, any_float32
     return _Maps(
         *[kernel(allocates=True)(named(f, *parts)) for f in (marginal, affine, conditional)]
     )
-
-
-@kernel(allocates=True)
-def _blank(status: Real, out: Array) -> Array:
-    """Return a packed result, in which nothing is left unwritten if it failed."""
-    if status != packed.OK:
-        fill_nan(out)
-    return out
 
 
 @kernel(allocates=True)
@@ -242,15 +254,11 @@ def _as_vector(values: Any) -> Array:
     """Return a number or a sequence as a float64 vector."""
 
 
-def _require_cpu(context: Any, name: str) -> None:
-    if on_cuda(context):
-        raise errors.TypingError(f"a CUDA kernel cannot use {name}: do that in Python")
-
-
 def _type_map(name: str, context: Any, dist: DistributionType, *args: types.Type) -> Call:
     if not dist.kind.members[dist.family._matrix].elliptical:
         python_only(dist.family, name)
-    _require_cpu(context, name)
+    if on_cuda(context):
+        raise errors.TypingError(f"a CUDA kernel cannot use {name}: do that in Python")
     if name == "affine":
         covariance.require_array("A", args[0], 2)
     numbers = [getattr(ty, "dtype", ty) for ty in args[name != "affine" :]]
@@ -259,7 +267,13 @@ def _type_map(name: str, context: Any, dist: DistributionType, *args: types.Type
     return forward(getattr(maps, name), context, dist, *args)
 
 
+type_marginal, type_affine, type_conditional = (
+    functools.partial(_type_map, name) for name in _Maps._fields
+)
+
+
 def type_rank(context: Any, dist: DistributionType) -> Call:
+    """Type ``dist.rank``."""
     name = dist.family._matrix
     inner = call(_rank, context, types.int32, dist.members[name])
     return Call(
@@ -270,42 +284,4 @@ def type_rank(context: Any, dist: DistributionType) -> Call:
 
 @kernel
 def _rank(fault: int, cov: Array) -> int:
-    return 0 if fault else packed.rank(cov)
-
-
-@functools.cache
-def _mean_of_the_t(unpack: Any) -> Any:
-    def mean(dist: Any) -> Array:
-        out, scale = dist.loc.copy(), unpack(member(dist, "scale"))
-        for i in range(len(out)):
-            varies = not (dist.df <= 1.0 and scale.is_constant(i))
-            value = multivariate_t.coordinate_mean(dist.df, out[i], zero(out) + varies)
-            out[i] = value if dist.valid else NAN
-        return out
-
-    return kernel(allocates=True)(named(mean, unpack))
-
-
-@kernel(allocates=True)
-def _cov_of_the_t(dist: Any) -> Array:
-    S = dist.scale
-    out = np.empty(S.shape, S.dtype)
-    for i in range(len(S)):
-        for j in range(len(S)):
-            value = multivariate_t.covariance(dist.df, S[i, j], S[i, i], S[j, j])
-            out[i, j] = value if dist.valid else NAN
-    return out
-
-
-def _type_moment(name: str, context: Any, dist: DistributionType) -> Call:
-    _require_cpu(context, name)
-    unpack = dist.kind.forms["scale"].plain.unpack
-    found = call(_mean_of_the_t(unpack) if name == "mean" else _cov_of_the_t, context, dist)
-    # prange hoists an attribute out of its loop, so a writable one would be shared.
-    return found._replace(returns=found.returns.copy(readonly=True))
-
-
-type_marginal, type_affine, type_conditional = (
-    functools.partial(_type_map, k) for k in _Maps._fields
-)
-type_mean, type_cov = (functools.partial(_type_moment, name) for name in ("mean", "cov"))
+    return 0 if fault else covariance.rank(cov)

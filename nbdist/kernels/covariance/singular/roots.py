@@ -1,28 +1,19 @@
-"""Pack a covariance from a root F, so that its condition number is never squared.
+"""Pack a covariance of any rank from a root F, so that its condition number is never squared.
 
-A singular result takes the `noise` of `packed`, and a `slack`: the deviation by which a point may
-miss the support, in each coordinate.
+A singular result records its `noise`, the fraction of each standard deviation to which F is known.
+It also takes a `slack` for each coordinate: the standard deviation by which a point may miss the
+support. The ``store_*`` functions leave the given matrix as it is, and ``pack_*`` write ``F F.T``
+there. All return a status.
 """
 
 import numpy as np
 
-from nbdist._jit import Array, Real, Result, fma, kernel, sqrt, strong, view
+from nbdist._jit import Array, Real, fma, kernel, sqrt, strong, view
 from nbdist._jit.deferred import deferred, insist
 from nbdist._jit.scratch import acquire, fresh, on_stack, release
+from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance import packed
-from nbdist.kernels.covariance.packed import (
-    FADING,
-    HEADER,
-    INHERITED,
-    LOGDET,
-    NOISE,
-    NOT_FINITE,
-    OK,
-    RANK,
-    SINGULAR,
-    SUBSPACE,
-    SUPPORT,
-)
+from nbdist.kernels.covariance.packed import DIMENSION, LOGDET, NOISE, NOT_FINITE, OK, RANK
 from nbdist.kernels.covariance.singular import rounding
 from nbdist.kernels.linalg import blas, cholesky, large, moves
 from nbdist.kernels.linalg.sizes import LARGE
@@ -30,45 +21,9 @@ from nbdist.kernels.linalg.vectors import dot, length, shift
 from nbdist.kernels.special.elementary import INF, NAN, log
 
 IF_A_GAP = 0.5
-"""For `resolved`: only if one more pivot would have shown, had they gone on falling as they do."""
-_UNALTERED = 0.01  # the share of a deviation that a repair's slack may reach
+"""For `has_density`: only if one more pivot would have shown, at the rate at which they fall."""
+_UNALTERED = 0.01  # the fraction of a standard deviation that a repair's slack may reach
 _ROOM = LARGE * LARGE
-
-
-@kernel
-def root_of(cov: Array) -> Array:
-    """Return a packed dense covariance's root, with a column for each of its dimensions."""
-    d = packed.dimension(cov)
-    return Result(packed.matrices(cov, d, d)[1][:, : int(cov[RANK])])
-
-
-@kernel(inline=False)
-def multiply_out(out: Array) -> None:
-    """Write the matrix that a packed root stands for."""
-    d = packed.dimension(out)
-    blas.gram(root_of(out), packed.matrices(out, d, d)[2])
-
-
-@kernel(inline=False)
-def store_lower(L: Array, out: Array) -> Real:
-    """Pack a Cholesky factor, but leave the given matrix as it is."""
-    d = len(L)
-    packed.start(d, False, out)
-    root = packed.matrices(out, d, d)[1]
-    moves.copy(L, root)
-    large.write_whitener(out)
-    out[LOGDET] = cholesky.logdet(root)
-    if not cholesky.is_finite(root):
-        return strong(NOT_FINITE)
-    return strong(OK if out[LOGDET] > -INF else SINGULAR)
-
-
-@kernel
-def pack_lower(L: Array, out: Array) -> Real:
-    """Pack ``L L.T``."""
-    status = store_lower(L, out)
-    multiply_out(out)
-    return status
 
 
 @kernel(inline=False)
@@ -88,8 +43,8 @@ def _reorthogonalize(rows: Array) -> Real:
 
 
 @deferred
-def _complete(B: Array, order: Array, out: Array) -> Real:
-    """Do as `_null_space` by LAPACK, from whichever of the two spaces is the smaller."""
+def _large_null_space(B: Array, order: Array, out: Array) -> Real:
+    """Write and return what `_null_space` does, by LAPACK, from the smaller of the two spaces."""
     (m, r), d = B.shape, len(order)
     count = min(m, r)
     if not r:
@@ -113,7 +68,7 @@ def _null_space(B: Array, order: Array, out: Array) -> Real:
     """
     m, r = B.shape
     if m + r >= LARGE:
-        return _complete(B, order, out)
+        return _large_null_space(B, order, out)
     rows = view(on_stack(_ROOM, strong(0.0)), 0, (m, m + r))
     rows.fill(strong(0.0))
     for k in range(m):
@@ -127,13 +82,13 @@ def _null_space(B: Array, order: Array, out: Array) -> Real:
 
 @deferred
 def store_singular(L: Array, order: Array, noise: Real, slack: Array, out: Array) -> Real:
-    """Pack a root whose rows, taken in `order`, are the lower trapezoid L. Leave the given matrix.
+    """Store a root whose rows, taken in `order`, are the lower trapezoid L.
 
     The first r of them are the pivots. Each of the others is B times those, in standard units.
     """
     d, r = L.shape
-    packed.start(d, False, out)
-    whitener, root, _ = packed.matrices(out, d, d)
+    whitener, root, _ = layout.start(d, packed.OTHER, out)
+    tolerances = layout.tolerances(out, d)
     scratch, floor = acquire(d * (2 * r + 1), strong(0.0)), rounding.arithmetic(d, strong(0.0))
     sd, standard = view(scratch, 0, (d,)), view(scratch, d, (d, r))
     for i in range(d):
@@ -143,7 +98,10 @@ def store_singular(L: Array, order: Array, noise: Real, slack: Array, out: Array
         for j in range(np.uint64(r)):
             root[order[i], j], standard[i, j] = L[i, j], L[i, j] / sd[i]
     W, B, square = standard[:r], view(scratch, d + d * r, (d - r, r)), strong(0.0)
-    blas.invert(W)
+    if r < LARGE:  # a small matrix need not compile the blocked code
+        cholesky.invert(W, W)
+    else:
+        insist(large.invert(W, W))
     blas.product(1.0, standard[r:], W, 0.0, B)
     for i in range(r):
         out[LOGDET] += 2.0 * log(abs(L[i, i]))
@@ -159,53 +117,58 @@ def store_singular(L: Array, order: Array, noise: Real, slack: Array, out: Array
             part = b * slack[order[j]] / sd[j]
             allowed, weight = fma(part, part, allowed), fma(b, b, weight)
         whitener[i, order[i]] = 1.0 / sd[i]
-        out[HEADER + i] = sqrt(max(allowed, floor * floor * weight))
+        tolerances[i] = sqrt(max(allowed, floor * floor * weight))
     out[LOGDET] += _null_space(B, order, root[:, r:])
     release(scratch)
-    # The noise stays below the least spread, so that no map takes that for rounding.
-    out[RANK], out[SUPPORT], out[NOISE] = r, SUBSPACE, max(min(noise, 0.2 / sqrt(square)), floor)
+    packed.set_rank(out, r, packed.SUBSPACE)
+    # The noise stays below the least singular value, so that no map takes that for rounding.
+    out[NOISE] = max(min(noise, 0.2 / sqrt(square)), floor)
     return OK if abs(out[LOGDET]) < INF else NOT_FINITE
 
 
 @kernel(allocates=True, inline=False)
-def store_unresolved(F: Array, support: int, noise: Real, slack: Array, out: Array) -> Real:
-    """Pack a root that has draws, but no density. Leave the given matrix."""
+def store_without_density(F: Array, state: int, noise: Real, slack: Array, out: Array) -> Real:
+    """Store a root that has draws, but no density."""
     d, r = F.shape
-    packed.start(d, False, out)
-    whitener, root, _ = packed.matrices(out, d, d)
+    whitener, root, _ = layout.start(d, packed.OTHER, out)
+    tolerances = layout.tolerances(out, d)
     whitener.fill(strong(NAN))
     moves.copy(F, root[:, :r])
     for i in range(d):
         moves.clear(root[i], r)
-        out[HEADER + i] = slack[i]
-    out[RANK], out[LOGDET], out[SUPPORT], out[NOISE] = r, NAN, support, noise
+        tolerances[i] = slack[i]
+    packed.set_rank(out, r, state)
+    out[LOGDET] = NAN
+    out[NOISE] = noise
     return strong(OK if cholesky.is_finite(F) else NOT_FINITE)
 
 
 @deferred
 def read_slack(cov: Array, out: Array) -> Real:
     """Write a slack that gives a dense covariance's tolerances again."""
-    d, r = packed.dimension(cov), int(cov[RANK])
-    whitener = packed.matrices(cov, d, d)[0]
+    d, r = int(cov[DIMENSION]), int(cov[RANK])
+    whitener, tolerances = layout.matrices(cov, d)[0], layout.tolerances(cov, d)
     for i in range(d):
-        out[i] = cov[HEADER + i] if cov[SUPPORT] >= FADING else 0.0
-        if cov[SUPPORT] == SUBSPACE and not length(whitener[:r, i]):
+        out[i] = 0.0 if packed.has_density(cov) else tolerances[i]
+        if packed.is_subspace(cov) and not length(whitener[:r, i]):
             for k in range(r, d):
                 if whitener[k, i]:
-                    out[i] = cov[HEADER + k] / whitener[k, i]
+                    out[i] = tolerances[k] / whitener[k, i]
     return OK
 
 
 @kernel(allocates=True)
-def _store(L: Array, order: Array, noise: Real, slack: Array, resolved: bool, out: Array) -> Real:
-    if resolved:
+def _pack_trapezoid(
+    L: Array, order: Array, noise: Real, slack: Array, has_density: bool, out: Array
+) -> Real:
+    if has_density:
         status = insist(store_singular(L, order, noise, slack, out))
     else:
         F = fresh(L.shape)
         for i in range(len(L)):
             moves.copy(L[i : i + 1], F[order[i] : order[i] + 1])
-        status = store_unresolved(F, INHERITED, noise, slack, out)
-    multiply_out(out)
+        status = store_without_density(F, packed.INHERITED, noise, slack, out)
+    layout.write_product(out)
     return status
 
 
@@ -225,12 +188,18 @@ def is_independent(L: Array, bounds: Array) -> bool:
 
 @deferred
 def pack_rows(
-    rows: Array, bounds: Array, noise: Real, slack: Array, resolved: Real, order: Array, out: Array
+    rows: Array,
+    bounds: Array,
+    noise: Real,
+    slack: Array,
+    has_density: Real,
+    order: Array,
+    out: Array,
 ) -> Real:
     """Pack ``rows rows.T``, where each row is known to within its bound.
 
-    A result of lower rank has a density if it is `resolved`, and its pivots come first in `order`.
-    One of full rank lacks it only if it owes part of a variance to a repair.
+    `has_density` is 1, 0 or `IF_A_GAP`, and applies to a result of lower rank, whose pivots come
+    first in `order`. One of full rank lacks a density only if a repair altered a variance.
     """
     m, n = rows.shape
     whole = moves.copied(rows)
@@ -253,16 +222,16 @@ def pack_rows(
         for i in range(m):
             order[i] = i
             altered |= slack[i] > max(bounds[i], _UNALTERED * length(whole[i]))
-        if resolved or not altered:
-            return pack_lower(whole[:, :m], out)
-        return _store(whole[:, :m], order, noise, slack, False, out)
-    if resolved == IF_A_GAP and 2 < rank < min(m, n):
+        if has_density or not altered:
+            return layout.pack_product(whole[:, :m], out)
+        return _pack_trapezoid(whole[:, :m], order, noise, slack, False, out)
+    if has_density == IF_A_GAP and 2 < rank < min(m, n):
         a, b, c = scaled[rank - 3, rank - 3], scaled[rank - 2, rank - 2], scaled[rank - 1, rank - 1]
-        resolved = strong(c / min(a / b, b / c) > 4.0)
+        has_density = strong(c / min(a / b, b / c) > 4.0)
     for i in range(m):
         for j in range(rank):
             scaled[i, j] *= bounds[order[i]]
-    return _store(scaled[:, :rank], order, noise, slack, resolved > 0.0, out)
+    return _pack_trapezoid(scaled[:, :rank], order, noise, slack, has_density > 0.0, out)
 
 
 @kernel(allocates=True)
@@ -290,25 +259,25 @@ def _trapezoid_order(F: Array, slack: Array, order: Array) -> bool:
 
 @deferred
 def pack_factor(
-    F: Array, coarse: Real, noise: Real, slack: Array, resolved: Real, out: Array
+    F: Array, is_float32: Real, noise: Real, slack: Array, has_density: Real, out: Array
 ) -> Real:
-    """Pack ``F F.T``. If F is triangular in some order, or is not `resolved`, it stays the root."""
+    """Pack ``F F.T``. F stays the root if it is triangular in some order, or has no density."""
     (d, r), order = F.shape, np.empty(len(F), np.intp)
     while r and not length(F[:, r - 1]):
         r -= 1
     root, margin = moves.copied(F[:, :r]), slack.copy()
     if not cholesky.is_finite(root):
         return NOT_FINITE
-    if not resolved and r <= d:
-        status = store_unresolved(root, INHERITED, noise, margin, out)
-        multiply_out(out)
+    if not has_density and r <= d:
+        status = store_without_density(root, packed.INHERITED, noise, margin, out)
+        layout.write_product(out)
         return status
     if r == d and cholesky.is_factor(root):
-        return pack_lower(root, out)
+        return layout.pack_product(root, out)
     if r < d and _trapezoid_order(root, margin, order):
-        return _store(moves.picked(root, order), order, noise, margin, True, out)
-    bounds, noise = np.empty(d), max(noise, rounding.arithmetic(d, coarse))
+        return _pack_trapezoid(moves.picked(root, order), order, noise, margin, True, out)
+    bounds, noise = np.empty(d), max(noise, rounding.arithmetic(d, is_float32))
     for i in range(d):
         bounds[i] = noise * length(root[i])
         margin[i] = max(margin[i], bounds[i])
-    return pack_rows(root, bounds, noise, margin, resolved, order, out)
+    return pack_rows(root, bounds, noise, margin, has_density, order, out)
