@@ -1,5 +1,6 @@
 """Promises about the source: public types, and who may know a covariance's insides."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -9,6 +10,13 @@ import nbdist
 from tests.table import EVERY
 
 PACKAGE = Path(nbdist.__file__).parent
+COVARIANCE_PACKAGES = (
+    "kernels/covariance/",
+    "_core/covariance/",
+    "_jit/classes/covariance.py",
+    "_jit/classes/maps.py",
+)
+LAYOUT_MODULES = r"nbdist\.kernels\.covariance\.(packed(?!\.OK$)|dense_layout|singular)"
 
 
 def public(cls):
@@ -34,11 +42,26 @@ def test_public_members_have_real_types(tmp_path):
     assert re.findall(r"use\.py:(\d+): error", report) == [str(len(lines))], report
 
 
-def test_a_covariance_is_known_by_its_verbs():
+def imported(tree):
+    """Yield the full name of all that a module imports."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (prefix + alias.name for alias in node.names)
+
+
+def test_only_the_covariance_packages_know_the_packed_layout():
     private = "|".join(k for k in vars(nbdist.Covariance) if re.fullmatch(r"_[a-z]\w+", k))
     for path in PACKAGE.rglob("*.py"):
-        text = path.read_text()
-        if path.parts[-2] in ("kernels", "shared") or "distributions" in path.parts:
-            assert not re.search(r"linalg\.packed|\.whitener\b|\.packed\[|\.at\(", text), path
-        if path.name != "covariance.py":
-            assert not re.search(rf"(cov|scale|source|Covariance)\.({private})\b", text), path
+        name, text = path.relative_to(PACKAGE).as_posix(), path.read_text()
+        if name != "_core/covariance/covariance.py":
+            assert not re.search(rf"(cov|scale|source|Covariance)\.({private})\b", text), name
+        if name != "kernels/covariance/packed.py":
+            assert not re.search(r"\b_(STATUS|STATE|SOURCE)\b", text), name
+        if name.startswith(COVARIANCE_PACKAGES):
+            continue
+        found = [each for each in imported(ast.parse(text)) if re.match(LAYOUT_MODULES, each)]
+        assert not found, name
+        assert not re.search(r"\.packed\[|\.packed\.(flat|item)", text), name
+        if name != "cuda/_wide.py":  # it defines a subclass of Dense
+            assert not re.search(r"\.whitener\b|(?<!add)\.at\(", text), name

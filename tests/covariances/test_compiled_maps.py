@@ -150,7 +150,7 @@ def test_a_ts_conditionals_share_one_matrix(rng):
 
 @pytest.mark.parametrize("case", ["matrix", "singular", "low rank"])
 @pytest.mark.parametrize("d", [6, 25])
-def test_shared_matrices_are_their_members(case, d, rng):
+def test_shared_matrices_are_their_elements(case, d, rng):
     dist = MultivariateT(5.0, rng.normal(size=d), matrices(rng, d)[case])
     values = np.r_[rng.normal(size=(39, 1)), [[1e140]]]
     batch = dist.conditional([0], values)
@@ -160,17 +160,17 @@ def test_shared_matrices_are_their_members(case, d, rng):
     )
     g = batch.loglik_and_grad(x)[1].scale
     for i in 3, 39:
-        member, ((value, own), scale, returned) = (
+        element, ((value, own), scale, returned) = (
             dist.conditional([0], values[i]),
             read(batch, i, x[i]),
         )
-        expect, size = member.loglik_and_grad(x[i])[1].scale, member.scale.max()
+        expect, size = element.loglik_and_grad(x[i])[1].scale, element.scale.max()
         got = batch.logpdf(x)[i], batch[i].logpdf(x[i]), value, returned.logpdf(x[i])
-        assert_allclose(got, member.logpdf(x[i]), rtol=1e-12)
-        assert_allclose([batch.scale[i], scale], [member.scale] * 2, atol=1e-14 * size)
-        assert_allclose(batch.grad_logpdf(x)[i], member.grad_logpdf(x[i]), atol=1e-10 / size**0.5)
-        assert_allclose(batch.entropy()[i], member.entropy(), rtol=1e-12)
-        again = batch.conditional([1], x[:, [1]])[i], member.conditional([1], x[i, [1]])
+        assert_allclose(got, element.logpdf(x[i]), rtol=1e-12)
+        assert_allclose([batch.scale[i], scale], [element.scale] * 2, atol=1e-14 * size)
+        assert_allclose(batch.grad_logpdf(x)[i], element.grad_logpdf(x[i]), atol=1e-10 / size**0.5)
+        assert_allclose(batch.entropy()[i], element.entropy(), rtol=1e-12)
+        again = batch.conditional([1], x[:, [1]])[i], element.conditional([1], x[i, [1]])
         assert_allclose(*[each.logpdf(np.delete(x[i], 1)) for each in again], rtol=1e-11)
         if case == "low rank":
             assert_allclose(

@@ -68,7 +68,7 @@ def test_a_small_jitter_gives_the_full_density(span, d, jitter, dtype, expect):
         assert_allclose(dist.logpdf(x), by_cholesky(S, x), rtol=1e-5)
 
 
-def verdict(S, epsilon):
+def classified(S, epsilon):
     """Return the rank, and whether there is a density, straight from the eigenvalues."""
     sd = np.sqrt(np.float64(S).diagonal())
     values = np.linalg.eigvalsh(S / sd / sd[:, None])
@@ -93,7 +93,7 @@ def test_the_rule_follows_the_eigenvalues_in_any_units(dtype, rng):
             S = np.cov(rng.normal(size=(d, int(np.exp(rng.uniform(0.7, np.log(2 * d)))))))
         units = 10 ** rng.uniform(-6, 6, d)
         S = dtype(S * np.outer(units, units))
-        if expect := verdict(S, np.finfo(dtype).eps):
+        if expect := classified(S, np.finfo(dtype).eps):
             dist = normal(S)
             x = dist.rvs(rng=rng)
             valid, rank, value, *_ = use(build(S), x)

@@ -97,7 +97,7 @@ def test_ill_conditioned_is_not_singular(rng):
 
 
 @pytest.mark.parametrize(("d", "rank"), [(2, 1), (5, 3), (9, 1), (9, 8), (110, 40)])
-def test_singular_members_are_the_pseudo_inverses(d, rank, rng):
+def test_a_singular_matrix_has_its_pseudo_inverse(d, rank, rng):
     F = rng.normal(size=(d, rank))
     S, mean, x = F @ F.T, rng.normal(size=d), rng.normal(size=(40, d))
     cov, inverse = Covariance(S), np.linalg.pinv(S, rcond=1e-10)

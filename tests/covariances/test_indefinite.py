@@ -1,4 +1,4 @@
-"""A clearly indefinite matrix is refused with no eigenvalues, and a slightly indefinite one kept."""
+"""A clearly indefinite matrix is refused with no eigenvalues."""
 
 import numba
 import numpy as np

@@ -76,7 +76,7 @@ def test_matrices_as_users_hold_them(order, rng):
 
 
 @pytest.mark.parametrize("d", [20, 70])
-def test_a_stack_is_its_members(d, rng):
+def test_a_stack_is_its_elements(d, rng):
     S, x = np.array([covariance(rng, d) for _ in range(9)]), rng.normal(size=(40, 1, d))
     S[4] = S[4, :, :3] @ S[4, :3]
     x[:, 0] = x[:, 0, :3] @ S[4, :3]
@@ -85,9 +85,9 @@ def test_a_stack_is_its_members(d, rng):
         g = batch.loglik_and_grad(rows)[1]
         for k in 0, 4, 8:
             own = rows[:, 0] if rows.ndim == 3 else rows[k]
-            member = MultivariateNormal(np.zeros(d), S[k])
-            assert_allclose(batch.logpdf(rows)[..., k], member.logpdf(own), rtol=1e-11)
-            expect = member.loglik_and_grad(own)[1].cov
+            element = MultivariateNormal(np.zeros(d), S[k])
+            assert_allclose(batch.logpdf(rows)[..., k], element.logpdf(own), rtol=1e-11)
+            expect = element.loglik_and_grad(own)[1].cov
             assert_allclose(g.cov[k], expect, atol=1e-10 * abs(expect).max())
 
 
@@ -112,8 +112,10 @@ def test_vector_families(name, d, rng):
     weights = rng.normal(size=70) * (np.arange(70) != 3)
     check_slopes(cls, params, x[:70], rng, weights)
     check_slopes(cls, params | {"loc": x[70:140] / 9}, x[:70], rng)
-    spoilt = np.where(weights[:, None] == 0, np.nan, x[:70])
-    assert_array_equal(*[dist.loglik_and_grad(each, weights)[1].scale for each in (x[:70], spoilt)])
+    with_nan = np.where(weights[:, None] == 0, np.nan, x[:70])
+    assert_array_equal(
+        *[dist.loglik_and_grad(each, weights)[1].scale for each in (x[:70], with_nan)]
+    )
 
 
 def test_far_points_and_bad_ones(rng):

@@ -45,7 +45,7 @@ def test_it_is_the_dense_matrix(family, d, k, rng):
     assert_allclose(g[-1].diagonal, G[-1].diagonal(), atol=1e-10)
 
 
-def test_its_own_members(rng):
+def test_its_own_attributes(rng):
     F, D, S, x = model(rng, 19, 6)
     members = numba.njit(lambda F, D: Covariance.from_low_rank(F, D))
     for cov in Covariance.from_low_rank(F, D), members(F, D):
@@ -101,12 +101,12 @@ def test_maps(family, rng):
 def test_batches_labels_float32_and_dask(rng):
     F, D, _, x = model(rng, 6, 2)
     batch = MultivariateNormal(x, Covariance.from_low_rank([F, 2 * F], D))
-    member, rows = (
+    element, rows = (
         MultivariateNormal(x, Covariance.from_low_rank(2 * F, D)),
         rng.normal(size=(50, 1, 6)),
     )
     assert_array_equal(batch.logpdf(rows)[:, 1], batch[1].logpdf(rows[:, 0]))
-    expect = member.loglik_and_grad(rows)[1].cov
+    expect = element.loglik_and_grad(rows)[1].cov
     lazy = batch.loglik_and_grad(da.from_array(rows, (20, 1, 6)))[1].cov
     for got in batch.loglik_and_grad(rows)[1].cov, lazy:
         assert_allclose(got.factor[1], expect.factor, rtol=1e-12)
@@ -115,12 +115,12 @@ def test_batches_labels_float32_and_dask(rng):
         np.float32(x), Covariance.from_low_rank(np.float32(2 * F), np.float32(D))
     )
     assert single.logpdf(np.float32(rows)).dtype == np.float32
-    assert_allclose(single.logpdf(np.float32(rows)), member.logpdf(rows), rtol=1e-5)
+    assert_allclose(single.logpdf(np.float32(rows)), element.logpdf(rows), rtol=1e-5)
     names = list("abcdef")
     named = Covariance.from_low_rank(pd.DataFrame(2 * F, names), pd.Series(D, names)[::-1])
     assert_array_equal(
         MultivariateNormal(x, named).logpdf(pd.DataFrame(rows[:, 0], columns=names)[names[::-1]]),
-        member.logpdf(rows[:, 0]),
+        element.logpdf(rows[:, 0]),
     )
 
 

@@ -13,7 +13,7 @@ import nbdist
 import nbdist.cuda
 from nbdist.kernels.covariance.missing import rotations
 from tests import families, manual
-from tests.holes import matrices, punched
+from tests.missing import draws_with_nan, matrices
 from tests.table import CDF_GROUP, S3, T3, U3, V3
 
 TOLERANCES = {np.dtype(np.float32): 2e-4, np.dtype(np.float64): 1e-11}
@@ -55,7 +55,7 @@ DECLARED = {
         families.LKJCholesky(2, 7.0),
         np.array([1, 2])[:, None, None] * families.L2,
     ),
-    "verbs": lambda: (families.OwnNormal(U3, S3), T3),
+    "own kernels": lambda: (families.OwnNormal(U3, S3), T3),
     "parts": lambda: _drawn(families.Mixture([0.3, 0.7], nbdist.StudentT(7.0, [-1.0, 4.0]))),
     "parts with matrices": lambda: _drawn(
         families.Mixture([0.3, 0.7], nbdist.MultivariateNormal([U3, V3], [S3, T3]))
@@ -146,14 +146,14 @@ def wide(make, d, n, put, get):
         agree(get(by_row.logpdf(put(x))), by_row.logpdf(x))
 
 
-def holes(kind, d, dtype, n, put, get):
+def missing_values(kind, d, dtype, n, put, get):
     """P-values of rows that lack from none to all of their entries, on and off the support."""
     rng = np.random.default_rng(d)
     cov = matrices(kind, d, rng)
     loc = rng.normal(size=d) * np.sqrt(np.diagonal(np.asarray(cov)))
     for dist in nbdist.MultivariateNormal(loc, cov), nbdist.MultivariateT(3.0, loc, cov):
         dist = dist.astype(dtype)
-        x = punched(dist, rng, n)
+        x = draws_with_nan(dist, rng, n)
         x[1::4] = 1.5 * x[1::4] + (x[1::4] == loc) + np.roll(x[1::4], 1, 0)
         x[2, :2], x[3, :2] = (np.nan, np.inf), (np.nan, np.finfo(dtype).max ** 0.7)
         x[np.isnan(x).sum(1) > rotations.MOST_UNKNOWNS] = np.nan

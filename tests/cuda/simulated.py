@@ -7,7 +7,7 @@ from numba import cuda
 import nbdist.cuda
 from nbdist.cuda import _plan, _wide
 from tests.cuda import checks
-from tests.holes import KINDS
+from tests.missing import KINDS
 from tests.table import EVERY
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -50,8 +50,8 @@ def test_wide_rows():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_holes(kind):
-    checks.holes(kind, 7, np.float64, 24, put, get)
+def test_missing_values(kind):
+    checks.missing_values(kind, 7, np.float64, 24, put, get)
 
 
 def test_a_small_pivot_does_not_pass_noise_for_a_relation():

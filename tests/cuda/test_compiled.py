@@ -15,7 +15,7 @@ import nbdist
 import nbdist.cuda
 from nbdist.cuda import _handle, _launch, _owners, _plan, _scoring
 from nbdist.kernels import multivariate_normal
-from tests.holes import matrices
+from tests.missing import matrices
 from tests.ptx import compile_ptx, float64_instructions, spilled_bytes
 from tests.table import S3, TABLE, U3
 
@@ -133,7 +133,7 @@ def test_wide_rows_keep_their_sums_in_registers(dtype, launches, tmp_path):
     "kind",
     ["dense", *[pytest.param(kind, marks=pytest.mark.slow) for kind in ("diagonal", "low rank")]],
 )
-def test_pvalues_of_wide_rows_with_holes(kind, launches, tmp_path, rng):
+def test_pvalues_of_wide_rows_with_missing_values(kind, launches, tmp_path, rng):
     dist = nbdist.MultivariateNormal(np.zeros(50), matrices(kind, 50, rng)).astype(np.float32)
     dist.pvalue(StandIn(np.zeros((9, 50), np.float32)))
     assert "ld.shared" in check(launches[0], np.float32, tmp_path)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nbdist
 import nbdist.cuda
 from tests.cuda import checks
-from tests.holes import KINDS
+from tests.missing import KINDS
 from tests.processes import launch
 from tests.table import EVERY, S3, U3
 
@@ -52,8 +52,8 @@ def test_mixture(dtype):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("d", "dtype"), [(7, np.float32), (7, np.float64), (70, np.float64)])
-def test_holes(kind, d, dtype):
-    checks.holes(kind, d, dtype, min(SOME, 200), *copiers("numba"))
+def test_missing_values(kind, d, dtype):
+    checks.missing_values(kind, d, dtype, min(SOME, 200), *copiers("numba"))
 
 
 @pytest.mark.parametrize("d", [1, 2, 7, 32, 40, 41, 128, 300])
@@ -68,7 +68,7 @@ def test_layouts(library):
 
 @each_family
 @each_precision
-def test_members_in_a_users_kernel(row, dtype):
+def test_methods_in_a_users_kernel(row, dtype):
     @cuda.jit
     def numbers(dist, x, out, work):
         i = cuda.grid(1)

@@ -77,7 +77,7 @@ def test_an_affine_map_changes_variables(dist, cls, rng):
 
 
 @pytest.mark.parametrize("tau", [-30.0, 30.0])
-def test_large_slants_and_mixed_units(cls, tau):
+def test_large_alphas_and_mixed_units(cls, tau):
     units = np.array([1e-9, 1e7, 1.0, 1e12])
     alpha = 300 * ALPHA * (units if cls is MESN else 1)
     dist = make(cls, SCALE * np.outer(units, units), LOC * units, alpha, tau)
@@ -95,18 +95,18 @@ def test_a_conditional_variance_below_rounding_stays_positive():
     assert_allclose(dist.conditional([1], [0.5]).std, 1e-12, rtol=1e-3)
 
 
-def test_batches_are_their_members(cls, rng):
+def test_batches_are_their_elements(cls, rng):
     scales, locs = np.array([SCALE, SCALE + np.eye(4)]), rng.normal(size=(3, 1, 4))
     batch = make(cls, scales, locs, np.array([ALPHA, -ALPHA]), [0.5, -1.3])
-    member, y = make(cls, scales[1], locs[2, 0], -ALPHA), np.array([0.4, -0.2])
+    element, y = make(cls, scales[1], locs[2, 0], -ALPHA), np.array([0.4, -0.2])
     A, values = rng.normal(size=(5, 1, 1, 2, 4)), rng.normal(size=(5, 1, 1, 2))
     for got, expect in [
-        (batch.marginal([2, 1])[2, 1], member.marginal([2, 1])),
-        (batch.conditional([2, 1], values)[4, 2, 1], member.conditional([2, 1], values[4, 0, 0])),
-        (batch.affine(A, values)[4, 2, 1], member.affine(A[4, 0, 0], values[4, 0, 0])),
+        (batch.marginal([2, 1])[2, 1], element.marginal([2, 1])),
+        (batch.conditional([2, 1], values)[4, 2, 1], element.conditional([2, 1], values[4, 0, 0])),
+        (batch.affine(A, values)[4, 2, 1], element.affine(A[4, 0, 0], values[4, 0, 0])),
     ]:
         assert_allclose(got.logpdf(y), expect.logpdf(y), rtol=1e-13)
-    assert member.conditional([0], np.empty((0, 1))).batch_shape == (0,)
+    assert element.conditional([0], np.empty((0, 1))).batch_shape == (0,)
 
 
 def test_float32_stays_float32(dist):

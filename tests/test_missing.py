@@ -9,14 +9,14 @@ from scipy import stats
 
 import nbdist
 from nbdist import Covariance, MultivariateNormal, MultivariateT
-from tests.holes import KINDS, matrices, punched
+from tests.missing import KINDS, draws_with_nan, matrices
 from tests.table import S3, T3, TABLE, U3, V3
 
 METHODS = "marginal_logpdf", "impute", "pvalue", "residuals"
 
 
 def by_blocks(dist, row):
-    """Return each method's result from the observed block, in the units of the deviations."""
+    """Return each method's result from the observed block, in standard deviations."""
     o, mean, sd = ~np.isnan(row), dist.mean, np.where(dist.std > 0, dist.std, 1.0)
     if not o.any():
         return 0.0, mean, 1.0, row
@@ -34,7 +34,7 @@ def test_each_row_has_its_own_pattern(kind, d, rng):
     cov = matrices(kind, d, rng)
     sd = np.sqrt(np.diagonal(np.asarray(cov)))
     dist = MultivariateNormal(rng.normal(size=d) * sd, cov)
-    x = punched(dist, rng)
+    x = draws_with_nan(dist, rng)
     expected = map(np.array, zip(*[by_blocks(dist, row) for row in x], strict=True))
     for name, expect in zip(METHODS, expected, strict=True):
         unit = np.where(sd > 0, sd, 1) if name == "impute" else 1
@@ -48,9 +48,9 @@ def test_each_row_has_its_own_pattern(kind, d, rng):
 def test_twins_that_are_both_missing(gap):
     L = np.array([[1, 0, 0, 0], [1, gap, 0, 0], [0.5, 0.3, 1, 0], [0.2, -0.4, 0.3, 1]])
     dist = MultivariateNormal(np.zeros(4), Covariance.from_cholesky(L))
-    for gone in [0, 1], [1], [0]:
-        x, o = np.tile(L @ [0.3, -1, 2, 0.5], (9, 1)), np.delete(np.arange(4), gone)
-        x[:, gone] = np.nan
+    for missing in [0, 1], [1], [0]:
+        x, o = np.tile(L @ [0.3, -1, 2, 0.5], (9, 1)), np.delete(np.arange(4), missing)
+        x[:, missing] = np.nan
         part = MultivariateNormal(0 * o, L[o] @ L[o].T)
         assert_allclose(dist.marginal_logpdf(x), part.logpdf(x[:, o]), rtol=1e-13)
         assert_allclose(dist.residuals(x)[:, o], part.residuals(x[:, o]), rtol=1e-9)
@@ -71,7 +71,7 @@ def test_relations_in_very_mixed_units(seed, dtype):
     units = 2.0 ** rng.integers(-20, 20, 20)
     plain = MultivariateNormal(np.zeros(20), F @ F.T)
     mixed = MultivariateNormal(np.zeros(20), F @ F.T * units * units[:, None]).astype(dtype)
-    x, tolerance = punched(plain, rng)[:50], 1e-9 if dtype is np.float64 else 1e-2
+    x, tolerance = draws_with_nan(plain, rng)[:50], 1e-9 if dtype is np.float64 else 1e-2
     assert_allclose(mixed.impute(dtype(x * units)) / units, plain.impute(x), 0, tolerance)
     expect = [mixed.marginal(~np.isnan(row)).logpdf(row[~np.isnan(row)]) for row in x * units]
     assert_allclose(mixed.marginal_logpdf(dtype(x * units)), expect, tolerance)
@@ -107,7 +107,7 @@ def test_off_the_support():
     assert np.nanargmax(abs(dist.residuals(far)[0])) == 0
 
 
-def test_blame_ignores_the_order_and_the_size_of_other_misses():
+def test_infinite_residuals_ignore_the_order_and_the_size_of_other_misses():
     pairs = MultivariateNormal(np.zeros(4), np.kron(np.eye(2), np.ones((2, 2))))
     found = pairs.residuals([[1, 2, 1e6, 1e6], [1, 2, 1, 2e6]])
     assert_array_equal(found, [[-np.inf, np.inf, 0, 0], [-np.inf, np.inf, -np.inf, np.inf]])
@@ -131,7 +131,7 @@ def test_batches_and_float32(rng):
     )
     own = MultivariateT(rng.uniform(2, 9, 70), U3, np.where(rng.random((70, 1, 1)) < 0.5, S3, T3))
     for dist in shared, own:
-        x = punched(dist, rng)
+        x = draws_with_nan(dist, rng)
         for name in METHODS:
             each = [getattr(dist[i], name)(row) for i, row in enumerate(x)]
             assert_allclose(getattr(dist, name)(x), each, 1e-12, 1e-14)
@@ -139,7 +139,7 @@ def test_batches_and_float32(rng):
             assert_allclose(single, np.float32(each), 1e-4, 1e-5, strict=True)
 
 
-@pytest.mark.parametrize("d", [3, 60])
+@pytest.mark.parametrize("d", [3, pytest.param(60, marks=pytest.mark.slow)])
 def test_under_njit(d, rng):
     @numba.njit
     def score(mean, cov, x):
@@ -149,7 +149,7 @@ def test_under_njit(d, rng):
         return rows, (dist.marginal_logpdf(x), dist.impute(x), dist.pvalue(x), dist.residuals(x))
 
     dist = MultivariateNormal(rng.normal(size=d), np.eye(d) + 0.5)
-    x = punched(dist, rng, 20)
+    x = draws_with_nan(dist, rng, 20)
     for name, rows, one in zip(METHODS, *score(dist.mean.copy(), dist.cov, x), strict=True):
         assert_allclose(rows, getattr(dist, name)(x), 1e-12, 1e-14)
         assert_allclose(one, rows[9], 1e-12, 1e-14)
@@ -159,7 +159,7 @@ def test_under_njit(d, rng):
 
 def test_frames_are_matched_by_name(rng):
     dist = MultivariateNormal(U3, pd.DataFrame(S3, list("abc"), list("abc")))
-    x = punched(dist, rng)
+    x = draws_with_nan(dist, rng)
     frame = pd.DataFrame(x, columns=list("abc")).astype("Float64")[list("cab")]
     for name in METHODS:
         expect = getattr(dist, name)(x)

@@ -1,4 +1,4 @@
-"""Matrices of each structure, and rows with holes."""
+"""Matrices of each structure, and rows with missing values."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from nbdist import Covariance
 KINDS = "dense", "diagonal", "low rank", "constants", "tied", "rank 3"
 
 
-def punched(dist, rng, n=70):
+def draws_with_nan(dist, rng, n=70):
     """Return draws of which ever more entries are missing, from none to all."""
     x = dist.rvs(n, rng)
     return np.where(rng.random(x.shape) < np.linspace(0, 1, n)[:, None], np.nan, x)
