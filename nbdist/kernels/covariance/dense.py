@@ -29,17 +29,7 @@ from nbdist._jit.scratch import acquire, fresh, release
 from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance import operations, packed
 from nbdist.kernels.covariance.adjoint import PADDING
-from nbdist.kernels.covariance.packed import (
-    DIMENSION,
-    ENTRIES,
-    LOGDET,
-    NOT_A_FACTOR,
-    NOT_FINITE,
-    OK,
-    OTHER,
-    RANK,
-    SINGULAR,
-)
+from nbdist.kernels.covariance.packed import DIMENSION, LOGDET, NOT_FINITE, OK, OTHER, RANK
 from nbdist.kernels.covariance.protocol import Factored, Sizes, Structure, limit_where_nan
 from nbdist.kernels.covariance.singular import indefinite, spark, support
 from nbdist.kernels.covariance.singular.rounding import asymmetry, wider_cutoff
@@ -214,7 +204,7 @@ spark.apply_rule.register(Dense)(spark.apply_to_dense)
 
 def _packers(is_precision: bool) -> tuple[Any, Any]:
     """Return the kernels `factor` and `pack`, for a covariance matrix or for a precision."""
-    source = OTHER if is_precision else ENTRIES
+    source = OTHER if is_precision else packed.ENTRIES
 
     def factor(A: Array, is_float32: Real, out: Array) -> tuple[Mask, Mask]:
         """Pack by plain loops. Tell whether `A` is symmetric, and whether its full rank is clear.
@@ -254,7 +244,7 @@ def _packers(is_precision: bool) -> tuple[Any, Any]:
         if suits_blas(len(A), out):
             return zero(out) + _pack_large(A, is_precision, is_float32, out)
         symmetric, clear = factor(A, is_float32, out)
-        status = select(symmetric & clear, zero(out) + OK, SINGULAR)
+        status = select(symmetric & clear, zero(out) + OK, packed.SINGULAR)
         failed = isnan(out[LOGDET])
         if any_lane(failed):
             given = layout.matrices(out, len(A))[2]
@@ -273,7 +263,7 @@ _, pack_precision = _packers(is_precision=True)
 def _pack_large(A: Array, is_precision: bool, is_float32: Real, out: Array) -> Real:
     """Pack a covariance matrix or a precision, by a blocked factorisation."""
     d = len(A)
-    whitener, root, given = layout.start(d, OTHER if is_precision else ENTRIES, out)
+    whitener, root, given = layout.start(d, OTHER if is_precision else packed.ENTRIES, out)
     moves.copy(A, given)
     sd = np.empty(d)
     for i in range(d):
@@ -295,7 +285,7 @@ def _pack_large(A: Array, is_precision: bool, is_float32: Real, out: Array) -> R
         blas.invert(root)
     if d < SOLVED:
         layout.write_whitener(out)
-    return OK if clear else SINGULAR
+    return OK if clear else packed.SINGULAR
 
 
 @kernel(simd=True)
@@ -310,7 +300,7 @@ def pack_cholesky(L: Array, is_float32: Real, out: Array) -> Real:
             root[i, j] = given[i, j] = L[i, j]
     cholesky.invert(root, whitener)
     out[LOGDET] = cholesky.logdet(root)
-    status = select(cholesky.is_factor(given), zero(out) + OK, NOT_A_FACTOR)
+    status = select(cholesky.is_factor(given), zero(out) + OK, packed.NOT_A_FACTOR)
     return select(cholesky.is_finite(given), status, NOT_FINITE)
 
 
@@ -320,7 +310,7 @@ def _pack_large_cholesky(L: Array, out: Array) -> Real:
     moves.copy(L, given)
     if layout.store_cholesky(given, out) == NOT_FINITE:
         return NOT_FINITE
-    return OK if cholesky.is_factor(given) else NOT_A_FACTOR
+    return OK if cholesky.is_factor(given) else packed.NOT_A_FACTOR
 
 
 # A small matrix in each SIMD lane, factored in scratch whenever it is used
@@ -336,7 +326,7 @@ def check_in_lanes(A: Array, out: Array, work: Array) -> Real:
     for i in range(len(A)):
         for j in range(len(A)):
             out[i, j] = given[i, j]
-    return select(symmetric & clear, zero(work) + OK, SINGULAR)
+    return select(symmetric & clear, zero(work) + OK, packed.SINGULAR)
 
 
 @kernel(simd=True, work=-(-layout.length(MOST_IN_LANES) // MOST_IN_LANES))

@@ -14,15 +14,7 @@ what the user gave.
 from nbdist._jit import Array, Real, Result, kernel, strong, view
 from nbdist._jit.deferred import deferred
 from nbdist.kernels.covariance import packed
-from nbdist.kernels.covariance.packed import (
-    DIMENSION,
-    HEADER,
-    LOGDET,
-    NOT_FINITE,
-    OK,
-    RANK,
-    SINGULAR,
-)
+from nbdist.kernels.covariance.packed import DIMENSION, HEADER, LOGDET, NOT_FINITE, OK, RANK
 from nbdist.kernels.linalg import blas, cholesky, moves
 from nbdist.kernels.linalg.sizes import SOLVED
 from nbdist.kernels.special.elementary import INF
@@ -99,7 +91,7 @@ def store_cholesky(L: Array, out: Array) -> Real:
     out[LOGDET] = cholesky.logdet(F)
     if not cholesky.is_finite(F):
         return strong(NOT_FINITE)
-    return strong(OK if out[LOGDET] > -INF else SINGULAR)
+    return strong(OK if out[LOGDET] > -INF else packed.SINGULAR)
 
 
 @kernel

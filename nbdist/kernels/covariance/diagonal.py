@@ -5,29 +5,10 @@ The header is followed by three vectors: the whitener's diagonal, the root's, an
 
 import numpy as np
 
-from nbdist._jit import (
-    Array,
-    Real,
-    fma,
-    kernel,
-    like,
-    select,
-    sqrt,
-    strong,
-    view,
-    zero,
-)
+from nbdist._jit import Array, Real, fma, kernel, like, select, sqrt, strong, view, zero
 from nbdist.kernels.covariance import maps, operations, packed
 from nbdist.kernels.covariance.missing import blocks, fill, precision, rotations, tile
-from nbdist.kernels.covariance.missing.rotations import UNKNOWN
-from nbdist.kernels.covariance.packed import (
-    DIMENSION,
-    HEADER,
-    INDEFINITE,
-    LOGDET,
-    NOT_FINITE,
-    OK,
-)
+from nbdist.kernels.covariance.packed import DIMENSION, HEADER, INDEFINITE, LOGDET, NOT_FINITE, OK
 from nbdist.kernels.covariance.protocol import Factored, Sizes, Structure, limit_where_nan
 from nbdist.kernels.covariance.singular import maps as singular
 from nbdist.kernels.covariance.singular import spark
@@ -231,8 +212,6 @@ def _fill_tile(S: Diagonal, flat: Array, width: int, wants_sd: bool, cov_sum: Ar
             is_missing = isnan(t.x[j, lane])
             tile.drop(t, lane, is_missing & varies, change if is_missing else strong(0.0))
             t.sd[j, lane] = S.root[j]
-    if packed.is_projected(S.packed):
-        tile.leave_pending(t, False)
     return OK
 
 
@@ -251,8 +230,6 @@ def _mark_violations(S: Diagonal, x: Array, loc: Array, rounding: Real, out: Arr
 @rotations.observed_length.register(Diagonal)
 def _observed_length(S: Diagonal, x: Array, loc: Array, rounding: Real) -> tuple[Real, int]:
     length, rank = zero(x, loc, S.packed), 0
-    if packed.is_projected(S.packed) and rotations.count_missing(x) < S.d:
-        return like(length, UNKNOWN), 0
     for j in range(S.d):
         if not isnan(x[j]):
             length = hypot(length, S.whitener[j] * (x[j] - loc[j]))

@@ -31,15 +31,7 @@ from nbdist.kernels.covariance.adjoint import PADDING, Adjoint
 from nbdist.kernels.covariance.missing import blocks, fill, precision, rotations, tile
 from nbdist.kernels.covariance.missing.rotations import ROOM, UNKNOWN
 from nbdist.kernels.covariance.missing.tile import FILLED, STATE
-from nbdist.kernels.covariance.packed import (
-    DIMENSION,
-    HEADER,
-    LOGDET,
-    NOT_FINITE,
-    NOT_POSITIVE,
-    OK,
-    WIDTH,
-)
+from nbdist.kernels.covariance.packed import DIMENSION, HEADER, LOGDET, NOT_FINITE, NOT_POSITIVE, OK
 from nbdist.kernels.covariance.protocol import Elliptical, Sizes, Structure, limit_where_nan
 from nbdist.kernels.covariance.singular import maps as singular
 from nbdist.kernels.linalg import any_size, blas, cholesky, large, moves
@@ -231,7 +223,7 @@ def sizes(d: int, k: int) -> Sizes:
 @kernel(simd=True)
 def unpack(cov: Array) -> LowRank:
     """Read a packed low-rank covariance."""
-    d, k = int(cov[DIMENSION]), int(cov[WIDTH])
+    d, k = int(cov[DIMENSION]), int(cov[packed.WIDTH])
     tall, square = HEADER + d, HEADER + d + 2 * d * k
     return LowRank(
         cov,

@@ -7,6 +7,7 @@ from nbdist._jit.deferred import insist
 from nbdist._jit.scratch import origin
 from nbdist.kernels.covariance.protocol import Elliptical, Factored, generic
 from nbdist.kernels.linalg import large, moves
+from nbdist.kernels.linalg.vectors import dot
 
 
 @kernel(simd=True, work=1)
@@ -86,13 +87,10 @@ def matrix(S: Elliptical, out: Array) -> None:
 @generic(allocates=True)
 def variances(S: Elliptical, out: Array) -> None:
     """Write the matrix's diagonal."""
-    out.fill(strong(0.0))
-    for j in range(S.d):
-        column = np.zeros(S.d)
-        column[j] = 1.0
-        S.colorize(column, column)
-        for i in range(S.d):
-            out[i] += column[i] * column[i]
+    F = np.empty((S.d, S.d))
+    root(S, F)
+    for i in range(S.d):
+        out[i] = dot(F[i], F[i])
 
 
 @generic(allocates=True)
@@ -109,11 +107,7 @@ def precision(S: Elliptical, out: Array) -> None:
 @generic(allocates=True)
 def condition_bound(S: Elliptical) -> Real:
     """Return an upper bound on the ratio of the largest eigenvalue to the least, at full rank."""
-    diagonal, unit = np.empty(S.d), np.zeros(S.d)
+    diagonal, P = np.empty(S.d), np.empty((S.d, S.d))
     variances(S, diagonal)
-    inverse_trace = strong(0.0)
-    for j in range(S.d):
-        unit[j] = 1.0
-        inverse_trace += S.distance(unit, origin(unit), strong(0.0))
-        unit[j] = 0.0
-    return diagonal.sum() * inverse_trace
+    precision(S, P)
+    return diagonal.sum() * np.trace(P)

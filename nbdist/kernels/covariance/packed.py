@@ -125,7 +125,7 @@ def has_density(cov: Array) -> bool:
 
 @kernel
 def has_only_draws(cov: Array) -> bool:
-    """Tell whether it is valid, but has no density."""
+    """Tell whether it is valid, but has no density. Only a valid matrix has a state above 0."""
     return cov[_STATE] >= ILL_CONDITIONED
 
 

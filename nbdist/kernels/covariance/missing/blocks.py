@@ -12,17 +12,7 @@ from nbdist.kernels.covariance import dense, maps, packed
 from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance.missing import tile
 from nbdist.kernels.covariance.missing.precision import conditional_precision
-from nbdist.kernels.covariance.missing.tile import (
-    COUNTED,
-    DISTANCE,
-    FACTORED,
-    LOGDET,
-    PENDING,
-    RANK,
-    STATE,
-    WEIGHT,
-    Tile,
-)
+from nbdist.kernels.covariance.missing.tile import COUNTED, DISTANCE, FACTORED, PENDING, STATE, Tile
 from nbdist.kernels.covariance.packed import OK
 from nbdist.kernels.covariance.protocol import Elliptical, Structure, generic
 from nbdist.kernels.covariance.singular import spark, support
@@ -62,8 +52,8 @@ def _by_cholesky(S: dense.Dense, wide: Array, t: Tile, lane: int, seen: Array, r
         return False
     any_size.solve_lower(L, v, v)
     t.notes[DISTANCE, lane] = dot(v, v)
-    t.notes[LOGDET, lane] = cholesky.logdet(L)
-    t.notes[RANK, lane] = t.notes[COUNTED, lane] = n
+    t.notes[tile.LOGDET, lane] = cholesky.logdet(L)
+    t.notes[tile.RANK, lane] = t.notes[COUNTED, lane] = n
     any_size.solve_upper(L, v, v)
     for j in range(S.d):
         if isnan(t.x[j, lane]):
@@ -109,8 +99,8 @@ def by_marginals(structure: Structure) -> Any:
                 t.notes[DISTANCE, lane] = NAN
                 continue
             _finish_row(S, unpack(block), t, lane, seen, missing, sd[: count * wants_sd], rounding)
-            if len(cov_sum) and t.notes[WEIGHT, lane]:
-                weight = np.float64(t.notes[WEIGHT, lane])
+            if len(cov_sum) and t.notes[tile.WEIGHT, lane]:
+                weight = np.float64(t.notes[tile.WEIGHT, lane])
                 _add_conditional_cov(S, unpack(block), seen, missing, weight, cov_sum)
         return strong(OK)
 
@@ -143,9 +133,9 @@ def _finish_row(
     x, loc, g = np.empty(len(seen)), np.empty(len(seen)), np.empty(len(seen))
     for a, j in enumerate(seen):
         x[a], loc[a] = t.x[j, lane], t.loc[j, lane]
-    t.notes[RANK, lane] = block.rank()
+    t.notes[tile.RANK, lane] = block.rank()
     t.notes[COUNTED, lane] = block.counted()
-    t.notes[LOGDET, lane] = block.logdet()
+    t.notes[tile.LOGDET, lane] = block.logdet()
     t.notes[DISTANCE, lane] = q = block.distance(x, loc, rounding)
     block.solve_unprojected(x, loc, strong(1.0), g)
     padded, shift = np.zeros(S.d), np.empty(S.d)

@@ -4,7 +4,6 @@ import numpy as np
 
 from nbdist._jit import Array, Real, by_precision, fma, kernel, sqrt, strong, view
 from nbdist._jit.deferred import insist
-from nbdist.kernels.covariance import packed
 from nbdist.kernels.covariance.dense import Dense
 from nbdist.kernels.covariance.missing import blocks, relations, tile
 from nbdist.kernels.covariance.missing.precision import (
@@ -40,8 +39,7 @@ def fill_tile(S: Elliptical, flat: Array, width: int, wants_sd: bool, cov_sum: A
 @fill_tile.register(Dense)
 def _fill_dense(S: Dense, flat: Array, width: int, wants_sd: bool, cov_sum: Array) -> Real:
     d, t = S.d, tile.of_numbers(flat, S.d, width)
-    usable = has_entries(S) and not packed.is_projected(S.packed)
-    only_means = not (wants_sd or len(cov_sum) or packed.is_projected(S.packed))
+    usable, only_means = has_entries(S), not (wants_sd or len(cov_sum))
     inflation = by_precision(flat, _MOST_INFLATION)
     inflation = sqrt(inflation) / 10.0 if wants_sd else inflation  # residuals lose twice the digits
     most = tile.most_missing(t)

@@ -40,6 +40,7 @@ from nbdist.kernels.covariance.missing.tile import (
     UNCHECKED,
     WEIGHT,
 )
+from nbdist.kernels.covariance.packed import is_projected
 from nbdist.kernels.covariance.protocol import Elliptical, has_nan
 from nbdist.kernels.special.elementary import INF, LOG_2PI, NAN, isnan, log
 
@@ -116,7 +117,9 @@ def _fill(cov: Elliptical, rounding: Real, wants_sd: bool, cov_sum: Array, room:
     notes[STATE] = FILLED
     if any_lane(count > 0.0):
         S.solve_unprojected(t.filled, t.loc, 1.0, t.g)
-    if not ran(fill.fill_tile(S, numbers(room), width(room), wants_sd, cov_sum)):
+    if is_projected(S.packed):  # each block has a cutoff of its own
+        notes[STATE] = select((count > 0.0) | wants_sd, zero(count) + PENDING, FILLED)
+    elif not ran(fill.fill_tile(S, numbers(room), width(room), wants_sd, cov_sum)):
         notes[STATE] = PENDING
     q, blank = cov.distance(t.filled, t.loc, rounding), count == cov.d
     notes[STATE] = select(blank, FILLED, notes[STATE])
@@ -165,7 +168,8 @@ def _on_gpu(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Observed:
     if not isnan(seen.distance):
         return seen
     length, count = rotations.observed_length(cov.unscaled(), x, loc, rounding)
-    length = select(length < 0.0, NAN, select(isnan(length), INF, length)) / cov.scale_factor()
+    unknown = length < 0.0 or (is_projected(cov.packed) and rotations.count_missing(x) < cov.d)
+    length = select(unknown, NAN, select(isnan(length), INF, length)) / cov.scale_factor()
     length = like(seen.distance, length)
     rank, shrunk = like(length, count), length * by_precision(length, SHRINK)
     return Observed(length * length, rank, rank, like(length, NAN), shrunk * shrunk, True)

@@ -18,7 +18,6 @@ from nbdist._jit import (
     zero,
 )
 from nbdist._jit.scratch import on_stack
-from nbdist.kernels.covariance import packed
 from nbdist.kernels.covariance.dense import Dense
 from nbdist.kernels.covariance.protocol import Elliptical, generic
 from nbdist.kernels.covariance.singular import support
@@ -125,7 +124,7 @@ def _dense(S: Dense, x: Array, loc: Array, rounding: Real) -> tuple[Real, int]:
     n, miss = count_missing(x), zero(x, loc, S.packed)
     if n == S.d:
         return miss, 0
-    if n > MOST_UNKNOWNS or packed.is_projected(S.packed):
+    if n > MOST_UNKNOWNS:
         return like(miss, UNKNOWN), 0
     row, noise, triangle = carve(on_stack(ROOM, miss), n)
     length = tolerance = extent = miss

@@ -15,14 +15,7 @@ from nbdist._jit.deferred import deferred, insist, ran
 from nbdist._jit.scratch import acquire, fresh, on_stack, release
 from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance import packed
-from nbdist.kernels.covariance.packed import (
-    ASYMMETRIC,
-    INDEFINITE,
-    LOGDET,
-    NOT_FINITE,
-    OK,
-    SINGULAR,
-)
+from nbdist.kernels.covariance.packed import ASYMMETRIC, INDEFINITE, LOGDET, NOT_FINITE, SINGULAR
 from nbdist.kernels.covariance.singular import roots, rounding, spectrum
 from nbdist.kernels.covariance.singular.rounding import SLIGHT, TOLERATED, WILD
 from nbdist.kernels.covariance.singular.spectrum import count_above
@@ -172,7 +165,7 @@ def _by_eigenvalues(
     if not values[0] >= -max(TOLERATED * values[-1], cutoff):
         return INDEFINITE
     if semidefinite and rank == d and abs(out[LOGDET]) < INF:
-        return OK
+        return packed.OK
     # Where exact zeros alone make it singular, no gap is needed and there is no noise.
     if (
         semidefinite
@@ -300,5 +293,5 @@ def classify_precision(P: Array, is_float32: Real, out: Array) -> Real:
         return NAN
     cutoff = rounding.cutoff(d, is_float32, values[-1])
     if values[0] > cutoff and abs(out[LOGDET]) < INF:
-        return OK
+        return packed.OK
     return SINGULAR if values[0] >= -cutoff else INDEFINITE

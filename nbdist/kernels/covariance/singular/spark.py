@@ -10,16 +10,7 @@ from nbdist._jit.deferred import deferred, insist
 from nbdist._jit.scratch import fresh
 from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance import operations, packed
-from nbdist.kernels.covariance.packed import (
-    ASYMMETRIC,
-    CUT_OFF,
-    DIMENSION,
-    LOGDET,
-    NO_VARIANCE,
-    NOT_FINITE,
-    OK,
-    RANK,
-)
+from nbdist.kernels.covariance.packed import ASYMMETRIC, CUT_OFF, DIMENSION, LOGDET, NOT_FINITE, OK
 from nbdist.kernels.covariance.protocol import Elliptical, generic
 from nbdist.kernels.covariance.singular import numerical_rank, spectrum
 from nbdist.kernels.covariance.singular.rounding import SLIGHT, TOLERATED
@@ -81,7 +72,7 @@ def _truncate(cov: Array, has_cholesky: bool) -> Real:
     insist(spectrum.whole(matrix, values, vectors))
     rank = spectrum.count_above(values, cutoff(d, values[-1]))
     if not rank:
-        return NO_VARIANCE
+        return packed.NO_VARIANCE
     if rank == d and has_cholesky:
         return OK
     F = spectrum.root(values, vectors, rank, np.ones(d))
@@ -125,5 +116,5 @@ def suspend(cov: Array) -> bool:
     """
     was_truncated = packed.is_projected(cov)
     if was_truncated:
-        packed.set_rank(cov, int(cov[RANK]), packed.ILL_CONDITIONED)
+        packed.set_rank(cov, int(cov[packed.RANK]), packed.ILL_CONDITIONED)
     return was_truncated
