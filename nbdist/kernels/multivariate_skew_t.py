@@ -23,7 +23,7 @@ slope, stretch, normalizer_slope = extended.slope, extended.stretch, multivariat
 
 
 @kernel
-def slant_constant(df: Real, scale: Factored) -> Real:
+def skewing_constant(df: Real, scale: Factored) -> Real:
     return t_tail.tail_constant(df + scale.counted())
 
 
@@ -47,7 +47,7 @@ def _decay(q: Real, x: Array, df: Real, loc: Array, scale: Factored) -> tuple[Re
 
 @kernel(simd=True)
 def log_weight(
-    x: Array, df: Real, alpha: Array, loc: Array, scale: Factored, slant_constant: Real
+    x: Array, df: Real, alpha: Array, loc: Array, scale: Factored, skewing_constant: Real
 ) -> Real:
     q, along = scale.shifted_sums(x, loc, zero(df), alpha)
     _, value, root = _decay(q, x, df, loc, scale)
@@ -59,7 +59,7 @@ def log_weight(
                 scale.unwhitened(j, alpha, like(w, 1.0)), (0.5 * x[j] - 0.5 * loc[j]) * root, half
             )
         w = select(far, 2.0 * half, w)
-    value += slanted_t.log_slant(w, df + scale.counted(), slant_constant)
+    value += slanted_t.log_slant(w, df + scale.counted(), skewing_constant)
     return limit_where_nan(value, x, -INF)
 
 
@@ -108,9 +108,15 @@ def _gradient(
 
 @kernel(simd=True)
 def grad_logpdf(
-    x: Array, df: Real, alpha: Array, loc: Array, scale: Factored, slant_constant: Real, out: Array
+    x: Array,
+    df: Real,
+    alpha: Array,
+    loc: Array,
+    scale: Factored,
+    skewing_constant: Real,
+    out: Array,
 ) -> None:
-    _gradient(x, df, alpha, loc, scale, slant_constant, out, out)
+    _gradient(x, df, alpha, loc, scale, skewing_constant, out, out)
     scale.unwhiten(out, out)
 
 
@@ -123,7 +129,7 @@ def score(
     scale: Factored,
     log_normalizer: Real,
     normalizer_slope: Real,
-    slant_constant: Real,
+    skewing_constant: Real,
     constant_slope: Real,
     d_alpha: Array,
     d_loc: Array,
@@ -131,7 +137,7 @@ def score(
     work: Array,
 ) -> tuple[Real, Real]:
     z, g, d = view(work, 0, (scale.d,)), view(work, scale.d, (scale.d,)), scale.counted()
-    q, value, root, w, at = _gradient(x, df, alpha, loc, scale, slant_constant, z, g)
+    q, value, root, w, at = _gradient(x, df, alpha, loc, scale, skewing_constant, z, g)
     for i in range(scale.d):
         d_alpha[i] += at.hazard * (root * z[i])
     scale.add_score(g, z, d_loc, d_scale)

@@ -107,7 +107,7 @@ class MultivariateNormal(Elliptical):
 
     @classmethod
     def predictive(cls, x: ArrayLike, *, progress: bool = False) -> MultivariateT:
-        """Return the law of a new row, given the rows `x` of a normal whose parameters are unknown.
+        """Return the distribution of a new row, given rows `x` of a normal with unknown parameters.
 
         It is a t, whose `pvalue` is exactly uniform for any number of rows above d. A fitted
         normal's is too small, as it ignores the error of the fit.

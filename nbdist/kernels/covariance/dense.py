@@ -168,14 +168,14 @@ def _large_or_singular_distance(x: Array, loc: Array, cov: Array, rounding: Real
 
 @kernel(simd=True)
 def _dense(cov: Array, d: int, rank: int, triangular: bool) -> Dense:
-    W, F, _ = layout.matrices(cov, d)
-    return Dense(cov, d, rank, view(W, 0, (d * d,)), view(F, 0, (d * d,)), triangular)
+    W, F = layout.flat_factors(cov, d)
+    return Dense(cov, d, rank, W, F, triangular)
 
 
 @kernel(simd=True)
 def _small_definite(cov: Array, d: int) -> SmallDefinite:
-    W, F, _ = layout.matrices(cov, d)
-    return SmallDefinite(cov, d, d, view(W, 0, (d * d,)), view(F, 0, (d * d,)), True)
+    W, F = layout.flat_factors(cov, d)
+    return SmallDefinite(cov, d, d, W, F, True)
 
 
 @kernel(simd=True)

@@ -44,6 +44,12 @@ def matrices(cov: Array, d: int) -> tuple[Array, Array, Array]:
 
 
 @kernel(simd=True)
+def flat_factors(cov: Array, d: int) -> tuple[Array, Array]:
+    """Return the whitener and the root as vectors. On a GPU, the array ends with those."""
+    return view(cov, HEADER + d, (d * d,)), view(cov, HEADER + d + d * d, (d * d,))
+
+
+@kernel(simd=True)
 def start(d: int, source: int, out: Array) -> tuple[Array, Array, Array]:
     """Write the header and the tolerances of a matrix of full rank, and return its `matrices`."""
     packed.start(d, 0, source, out)

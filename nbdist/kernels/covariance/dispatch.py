@@ -74,14 +74,17 @@ def generic(*, defer: bool = False, **options: Any) -> Callable[[Any], Any]:
             return next(versions[base] for base in cls.__mro__ if base in versions)
 
         def register(cls: type) -> Callable[[Any], Any]:
-            return lambda own: versions.setdefault(
-                cls, own if is_kernel(own) else kernel(**options)(own)
-            )
+            def add(own: Any) -> Any:
+                versions[cls] = own if is_kernel(own) else kernel(**options)(own)
+                return own
+
+            return add
 
         @functools.cache
         def on_packed(structure: Structure) -> Any:
             if not defer:
                 return unpacking(structure.unpack, version(structure.cls))
+            # A copy of its own, under the name that this module's `__getattr__` resolves
             body = unpacking.__wrapped__(structure.unpack, version(structure.cls))
             body.__name__ = f"{_path(default)}@{_path(structure.cls)}"
             return deferred(body)

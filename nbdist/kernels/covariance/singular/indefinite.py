@@ -26,14 +26,14 @@ def _add_tolerance(S: Array, is_precision: bool, out: Array) -> tuple[Mask, Mask
     """Write S with its raised diagonal. Tell whether S is finite, and whether it is in range."""
     d = np.uint64(len(S))
     inverse_sd = out[0]
-    largest = square = poison = zero(S)
+    largest = square = nan_unless_finite = zero(S)
     for i in range(d):
         inverse_sd[i] = select(S[i, i] > 0.0, 1.0 / sqrt(S[i, i]), 0.0)
         largest = select(S[i, i] > largest, S[i, i], largest)
         for j in range(i + np.uint64(1)):
             correlation = S[i, j] * inverse_sd[i] * inverse_sd[j]
             square = fma(correlation, correlation, square)
-            poison = fma(S[i, j], 0.0, poison)
+            nan_unless_finite = fma(S[i, j], 0.0, nan_unless_finite)
     norm, wild = sqrt(2.0 * square), WILD * like(S, len(S))  # at least the largest eigenvalue
     relative = _MARGIN * TOLERATED * select(norm < wild, norm, wild)
     absolute = fma(largest, 0.0 if is_precision else _MARGIN * SLIGHT, 1.0 / _SAFE)
@@ -41,7 +41,7 @@ def _add_tolerance(S: Array, is_precision: bool, out: Array) -> tuple[Mask, Mask
         for j in range(d):
             out[i, j] = S[i, j]
         out[i, i] += select(relative * S[i, i] > absolute, relative * S[i, i], absolute)
-    return poison == 0.0, largest < _SAFE
+    return nan_unless_finite == 0.0, largest < _SAFE
 
 
 @kernel(simd=True, inline=False)
