@@ -47,18 +47,18 @@ def test_it_is_the_dense_matrix(family, d, k, rng):
 
 def test_its_own_attributes(rng):
     F, D, S, x = model(rng, 19, 6)
-    members = numba.njit(lambda F, D: Covariance.from_low_rank(F, D))
-    for cov in Covariance.from_low_rank(F, D), members(F, D):
+    compiled = numba.njit(lambda F, D: Covariance.from_low_rank(F, D))
+    for cov in Covariance.from_low_rank(F, D), compiled(F, D):
         assert_allclose(cov.cholesky, np.linalg.cholesky(S), atol=1e-13)
         assert_allclose(cov.precision, np.linalg.inv(S), atol=1e-13)
         assert_allclose([cov.solve(x), cov.multiply(x)], [np.linalg.solve(S, x), S @ x], atol=1e-12)
         root = cov.colorize(np.eye(19)).T
         assert_allclose(root @ root.T, S, atol=1e-12)
         assert_allclose(cov.whiten(root.T), np.eye(19), atol=1e-12)
-    assert_allclose(members(F, 0.5).matrix, F @ F.T + np.eye(19) / 2, atol=1e-13)
-    assert not members(F, -D).valid
+    assert_allclose(compiled(F, 0.5).matrix, F @ F.T + np.eye(19) / 2, atol=1e-13)
+    assert not compiled(F, -D).valid
     with pytest.raises(ValueError, match="does not fit"):
-        members(F, D[:1])
+        compiled(F, D[:1])
 
 
 @pytest.mark.parametrize("tiny", [[4], [0, 5], range(8)], ids=str)

@@ -370,7 +370,7 @@ def attribute(context: Any, array_type: types.Array, form: Form, name: str) -> C
     if name not in (*numbers, "matrix", "cholesky", "precision"):
         return None
     if array_type.ndim > 1:
-        raise errors.TypingError(f"pick one member of the batch before reading {name}")
+        raise errors.TypingError(f"pick one element of the batch before reading {name}")
     if name in numbers:
         return call(numbers[name], context, array_type)
     if name == form.method.removeprefix("from_"):
