@@ -24,11 +24,11 @@ def with_least_eigenvalue(rng, d, fraction):
     return (R + R.T) / 2
 
 
-def statuses(form, stack):
-    """Return the status from packing alone, and the one that the eigenvalues give."""
+def statuses(form, stack, *steps):
+    """Return the statuses after each step: packing, and then classifying by eigenvalues."""
     out = np.empty((*stack.shape[:-2], form.structure.sizes(stack.shape[-1], 0).packed))
-    found = np.zeros(stack.shape[:-2]), np.zeros(stack.shape[:-2])
-    for step, status in zip((form.pack, form.classify), found, strict=True):
+    found = [np.zeros(stack.shape[:-2]) for _ in steps]
+    for step, status in zip(steps, found, strict=True):
         apply(packing._packing(step, 2), [stack, np.array(0.0), out, status], status.shape, F64)
     return found
 
@@ -40,10 +40,10 @@ def test_the_quick_refusal_agrees_with_the_eigenvalues(form, d, rng):
     units = 10 ** (rng.uniform(-1, 1, (40, d, 1)) * rng.choice([0, 4], (40, 1, 1)))
     stack = np.array([with_least_eigenvalue(rng, d, each) for each in fractions])
     stack *= units * units.mT
-    quick, full = statuses(form, stack)
+    quick, full = statuses(form, stack, form.pack, form.classify)
     assert_array_equal(full[quick == packed.INDEFINITE], packed.INDEFINITE)
     assert_array_equal(quick[(fractions > 3e-3) & (units == 1).all((1, 2))], packed.INDEFINITE)
-    assert_array_equal([statuses(form, S)[0] for S in stack], quick)
+    assert_array_equal([statuses(form, S, form.pack)[0] for S in stack], quick)
 
 
 @numba.njit
@@ -71,3 +71,6 @@ def test_a_bad_proposal_compiles_nothing(d, rng):
                 with pytest.raises(ValueError, match=r"not positive semidefinite|NaN or infinity"):
                     build(S)
         assert not compilations.buffer
+    # An earlier test may have compiled the eigenvalue code, so also see that it is not asked for.
+    for form in MATRIX, PRECISION:
+        assert all(statuses(form, S, form.pack) != [packed.SINGULAR] for S in bad)

@@ -275,10 +275,11 @@ def _pack_large(A: Array, is_precision: bool, is_float32: Real, out: Array) -> R
     else:
         L = root
         factored = blas.factorize(given, L)
-    if not factored:
+    logdet = cholesky.logdet(L) if factored else strong(NAN)
+    if not logdet < INF:  # LAPACK lets infinity and NaN through
         out[LOGDET] = NAN
         return indefinite.diagnose_large(given, symmetric, is_precision, whitener, root)
-    out[LOGDET] = -cholesky.logdet(L) if is_precision else cholesky.logdet(L)
+    out[LOGDET] = -logdet if is_precision else logdet
     clear = symmetric and large.exceeds(L, sd, wider_cutoff(d, is_float32, strong(d)))
     if is_precision:
         moves.copy(L.T[::-1, ::-1], root)
