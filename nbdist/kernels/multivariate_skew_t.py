@@ -23,7 +23,7 @@ slope, stretch, normalizer_slope = extended.slope, extended.stretch, multivariat
 
 
 @kernel
-def slant_constant(df: Real, scale: Factored) -> Real:
+def skewing_constant(df: Real, scale: Factored) -> Real:
     return t_tail.tail_constant(df + scale.counted())
 
 
@@ -42,12 +42,12 @@ def _decay(q: Real, x: Array, df: Real, loc: Array, scale: Factored) -> tuple[Re
     """Return the squared distance, the t's log-weight and `root`."""
     q = select(isnan(q), INF, q)
     value = multivariate_t.log_weight_at(q, x, df, loc, scale, zero(q))
-    return q, value, multivariate_t.root_pull(q, value, df, scale.counted())
+    return q, value, multivariate_t.root_irls_weight(q, value, df, scale.counted())
 
 
 @kernel(simd=True)
 def log_weight(
-    x: Array, df: Real, alpha: Array, loc: Array, scale: Factored, slant_constant: Real
+    x: Array, df: Real, alpha: Array, loc: Array, scale: Factored, skewing_constant: Real
 ) -> Real:
     q, along = scale.shifted_sums(x, loc, zero(df), alpha)
     _, value, root = _decay(q, x, df, loc, scale)
@@ -59,7 +59,7 @@ def log_weight(
                 scale.unwhitened(j, alpha, like(w, 1.0)), (0.5 * x[j] - 0.5 * loc[j]) * root, half
             )
         w = select(far, 2.0 * half, w)
-    value += slanted_t.log_slant(w, df + scale.counted(), slant_constant)
+    value += slanted_t.log_slant(w, df + scale.counted(), skewing_constant)
     return limit_where_nan(value, x, -INF)
 
 
@@ -69,7 +69,7 @@ def draw(
 ) -> None:
     for i in range(scale.d):
         out[i] = random.normal(stream, i)
-    extended.slant(out, abs(like(out, random.normal(stream, scale.d))), alpha, stretch)
+    extended.add_skewness(out, abs(like(out, random.normal(stream, scale.d))), alpha, stretch)
     largest = maximum(2.0 * sqrt(dot(out, out)), 1.0)  # the density whitens the draw again
     scale.colorize(out, out)
     for i in range(scale.d):
@@ -100,17 +100,23 @@ def _gradient(
     for i in range(scale.d):
         w = fma(alpha[i], root * z[i], w)
     at = slanted_t.slant(w, n, constant)
-    pull = select(df == INF, 1.0, 1.0 + at.hazard * w / n)
+    irls_weight = select(df == INF, 1.0, 1.0 + at.hazard * w / n)
     for i in range(scale.d):
-        g[i] = root * fma(at.hazard, alpha[i], -pull * (root * z[i]))
+        g[i] = root * fma(at.hazard, alpha[i], -irls_weight * (root * z[i]))
     return q, value, root, w, at
 
 
 @kernel(simd=True)
 def grad_logpdf(
-    x: Array, df: Real, alpha: Array, loc: Array, scale: Factored, slant_constant: Real, out: Array
+    x: Array,
+    df: Real,
+    alpha: Array,
+    loc: Array,
+    scale: Factored,
+    skewing_constant: Real,
+    out: Array,
 ) -> None:
-    _gradient(x, df, alpha, loc, scale, slant_constant, out, out)
+    _gradient(x, df, alpha, loc, scale, skewing_constant, out, out)
     scale.unwhiten(out, out)
 
 
@@ -123,7 +129,7 @@ def score(
     scale: Factored,
     log_normalizer: Real,
     normalizer_slope: Real,
-    slant_constant: Real,
+    skewing_constant: Real,
     constant_slope: Real,
     d_alpha: Array,
     d_loc: Array,
@@ -131,7 +137,7 @@ def score(
     work: Array,
 ) -> tuple[Real, Real]:
     z, g, d = view(work, 0, (scale.d,)), view(work, scale.d, (scale.d,)), scale.counted()
-    q, value, root, w, at = _gradient(x, df, alpha, loc, scale, slant_constant, z, g)
+    q, value, root, w, at = _gradient(x, df, alpha, loc, scale, skewing_constant, z, g)
     for i in range(scale.d):
         d_alpha[i] += at.hazard * (root * z[i])
     scale.add_score(g, z, d_loc, d_scale)
