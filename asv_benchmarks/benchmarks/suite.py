@@ -11,6 +11,7 @@ from .workload import WORKLOADS
 
 ROWS = {row.name: row for row in EVERY}
 THREADS = sorted({1, numba.config.NUMBA_NUM_THREADS})
+EMPTY_CACHE = "import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp()"
 
 
 class BesidePeers:
@@ -114,4 +115,41 @@ class ColdStart:
     def timeraw_first_call(self, family):
         dist = ROWS[family].make()
         code = f"import nbdist; nbdist.{dist!r}.loglik({dist.rvs(2, rng=0).tolist()})"
-        return code, "import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp()"
+        return code, EMPTY_CACHE
+
+
+COLD_DATA = """
+import warnings, numba, numpy as np, nbdist
+warnings.simplefilter("ignore")
+rng = np.random.default_rng(0)
+X = rng.standard_t(5, size=(1000, 5))
+incomplete = np.where(rng.random(X.shape) < 0.1, np.nan, X)
+mean, cov = np.zeros(5), np.eye(5) + 0.5
+indefinite = cov.copy()
+indefinite[0, 1] = indefinite[1, 0] = 3.0
+loglik = numba.njit(lambda mean, cov, X: nbdist.MultivariateNormal(mean, cov).loglik(X))
+"""
+# Each task's timed statement, and what runs before it.
+COLD_TASKS = {
+    "MultivariateT.logpdf": ("nbdist.MultivariateT(5.0, mean, cov).logpdf(X)", ""),
+    "Mixture.fit": ("nbdist.Mixture.fit(X, k=3)", ""),
+    "StudentT.fit": ("nbdist.StudentT.fit(X[:, 0])", ""),
+    "MultivariateT.cdf": ("nbdist.MultivariateT(5.0, mean, cov).cdf(np.ones(5))", ""),
+    "missing values": ("nbdist.MultivariateT.fit(incomplete, missing=True).pvalue(incomplete)", ""),
+    "missing values and a constant column": (
+        "nbdist.MultivariateT.fit(frame, missing=True).pvalue(frame)",
+        "import pandas; frame = pandas.DataFrame(incomplete, columns=list('abcde')).assign(k=1.0)",
+    ),
+    "njit": ("loglik(mean, cov, X[:1])", ""),
+    "first indefinite proposal": ("loglik(mean, indefinite, X[:1])", "loglik(mean, cov, X[:1])"),
+}
+
+
+class ColdTask:
+    """A common task's first call with an empty cache, without the import."""
+
+    params, param_names, repeat, timeout = list(COLD_TASKS), ("task",), 1, 300
+
+    def timeraw_first_call(self, task):
+        code, setup = COLD_TASKS[task]
+        return code, "\n".join([EMPTY_CACHE, COLD_DATA, setup])

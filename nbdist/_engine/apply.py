@@ -64,7 +64,7 @@ def apply(
 def run_tasks(
     formula: Formula, operands: Sequence[Any], shape: tuple[int, ...], threaded: bool
 ) -> None:
-    """Do as `apply` in one slab, for clean float64 operands and points that are long tasks."""
+    """Run `formula` on clean float64 operands in one slab. Each point is a long task."""
     plan_for(formula, operands, shape, F64, threaded)(tuple(operands))
 
 

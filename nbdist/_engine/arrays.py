@@ -129,13 +129,13 @@ def rounding_error(number: float) -> float:
 
 
 def rounding(dtype: np.dtype[Any], *inputs: Any) -> float:
-    """Return the epsilon of the coarsest input, if it is coarser than `dtype`, and otherwise 0."""
-    coarsest = 0.0
+    """Return the epsilon of the least precise input; 0 if all are as precise as `dtype`."""
+    epsilon = 0.0
     for each in inputs:
         kind = getattr(each, "coarsest", each.dtype)
         if kind.kind == "f" and kind.itemsize < dtype.itemsize:
-            coarsest = max(coarsest, float(np.finfo(kind).eps))
-    return coarsest
+            epsilon = max(epsilon, float(np.finfo(kind).eps))
+    return epsilon
 
 
 def promote(*dtypes: np.dtype[Any] | None) -> np.dtype[Any]:
@@ -203,7 +203,7 @@ def stored(result: NDArray[Any], out: Any) -> Any:
 def output(
     out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], *inputs: Any, in_place: bool = False
 ) -> NDArray[Any]:
-    """Return a new array for a result, or the caller's once it is known to be fit.
+    """Return a new array for a result, or the caller's once it has been checked.
 
     With `in_place`, the caller's array may be one of the inputs, item for item.
     """

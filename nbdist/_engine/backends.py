@@ -7,7 +7,7 @@ from nbdist._engine.arrays import PLAIN
 
 
 class Parts(Protocol):
-    """Rows and their weights, cut into parts that are each at hand somewhere."""
+    """Rows and their weights, cut into parts that each fit in some worker's memory."""
 
     def gather(self, function: Callable[..., Any], combine: Callable[..., Any]) -> Any:
         """Combine ``function(index, x, weights)`` over the parts, two at a time and in order."""

@@ -1,4 +1,4 @@
-"""Give a kernel of numbers a public face, which takes arrays in Python."""
+"""Apply a kernel of numbers to broadcast arrays from Python, as a ufunc would."""
 
 import functools
 from typing import Any

@@ -94,7 +94,7 @@ def _require_no_names(labels: Sequence[Any], name: str) -> None:
 
 
 def _some(labels: list[Any]) -> str:
-    return ", ".join([*map(repr, labels[:5]), *["..."] * (len(labels) > 5)])
+    return ", ".join([*map(repr, labels[:5]), "..."] if len(labels) > 5 else map(repr, labels))
 
 
 def _order(given: Sequence[Any], wanted: Sequence[Any], name: str) -> NDArray[np.intp]:
@@ -104,9 +104,11 @@ def _order(given: Sequence[Any], wanted: Sequence[Any], name: str) -> NDArray[np
         if len(given) == len(wanted) and order.min(initial=0) >= 0:
             return order
     places, known = {label: i for i, label in enumerate(given)}, set(wanted)
-    missing, unknown = [k for k in wanted if k not in places], [k for k in given if k not in known]
-    causes = [f"it lacks {_some(missing)}"] * bool(missing)
-    causes += [f"it has the unknown {_some(unknown)}"] * bool(unknown)
+    causes = []
+    if missing := [label for label in wanted if label not in places]:
+        causes.append(f"it lacks {_some(missing)}")
+    if unknown := [label for label in given if label not in known]:
+        causes.append(f"it has the unknown {_some(unknown)}")
     if not causes and not len(given) == len(places) == len(wanted):
         causes = ["some are repeated"]
     if causes:

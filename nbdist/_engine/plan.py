@@ -35,7 +35,7 @@ def fits_lanes(size: int, rank: int, count: int) -> bool:
 def batch_steps(shape: Sequence[int], strides: Sequence[int], rank: int, ndim: int) -> list[int]:
     """Return an array's strides along `ndim` batch axes, with 0 where it is broadcast."""
     batch = zip(shape[: len(shape) - rank], strides, strict=False)
-    return [0] * (ndim + rank - len(shape)) + [step * (length > 1) for length, step in batch]
+    return [0] * (ndim + rank - len(shape)) + [step if length > 1 else 0 for length, step in batch]
 
 
 def join_axes(shape: Sequence[int], steps: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
@@ -70,12 +70,12 @@ def _grid(
     lengths = [1] * spare + lengths
     steps = {i: [0] * spare + [own[axis] for axis in axes] for i, own in steps.items()}
 
-    def merit(axis: int) -> tuple[int, bool, int, int]:
+    def suitability(axis: int) -> tuple[int, bool, int, int]:
         shared = any(own[axis] for i, own in steps.items() if slots[i].role is Role.SHARED)
-        reach = sum(abs(own[axis]) for i, own in steps.items() if slots[i].role is Role.READ)
-        return min(lengths[axis], 16), not shared, -reach, axis
+        distance = sum(abs(own[axis]) for i, own in steps.items() if slots[i].role is Role.READ)
+        return min(lengths[axis], 16), not shared, -distance, axis
 
-    inner = max(range(len(lengths)), key=merit)
+    inner = max(range(len(lengths)), key=suitability)
     order = [*sorted(set(range(len(lengths))) - {inner}, key=lengths.__getitem__), inner]
     return [lengths[k] for k in order], {i: [own[k] for k in order] for i, own in steps.items()}
 
@@ -91,7 +91,9 @@ class Plan:
         geometry: tuple[Geometry | None, ...],
         tasks: bool = False,
     ) -> None:
-        slots, steps, items = formula.slots, {}, {}
+        slots = formula.slots
+        steps = {}  # each operand's strides along the batch axes
+        items = {}  # the shape and strides of one of its items
         for i, (slot, array) in enumerate(zip(slots, geometry, strict=True)):
             if array:
                 steps[i] = batch_steps(*array[:2], slot.rank, len(shape))
@@ -115,9 +117,11 @@ class Plan:
         simd &= not moves.intersection(pooled)
         simd &= not any(slots[i].role is Role.SHARED or slots[i].rank > 2 for i in moves)
         simd &= not any(slot.is_output and slot.rank > 2 for slot in slots)
-        run, points = _RUN if simd else 1, math.prod(lengths)
+
+        run = _RUN if simd else 1
+        points = math.prod(lengths)
         block = max(min(2**15 // size, 4096), points * largest // _PARTIAL_SUMS)
-        if pooled and simd:  # a block must repay its own sum, and a few must be left to share
+        if pooled and simd:  # each block costs a sum, but the threads need a few blocks
             block = min(max(block, 256), max(inner // 2 + run - 1, points // 8))
         block = 1 if tasks else block // run * run or run
         blocks = -(-inner // block)

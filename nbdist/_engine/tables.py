@@ -27,7 +27,7 @@ def is_dask_frame(value: Any) -> bool:
 class Deferred:
     """Some rows and columns of an array that ``read(index)`` gives on demand.
 
-    `dtype` is the type that its numbers count as, and `coarsest` the narrowest that any has.
+    `dtype` is the type that its numbers count as, and `coarsest` the least precise that any has.
     """
 
     def __init__(
@@ -88,7 +88,7 @@ def from_objects(items: NDArray[Any], name: str) -> NDArray[np.float64]:
 
 
 def _precisions(widths: list[int]) -> tuple[str, str]:
-    """Return a table's dtype and its coarsest, from the bytes in each column's floats."""
+    """Return a table's dtype and its least precise column's, from each column's item size."""
     return "f4" if max(widths, default=8) <= 4 else "f8", f"f{min([8, *widths])}"
 
 

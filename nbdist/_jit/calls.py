@@ -106,7 +106,8 @@ def template(
         result = call.emit(context, builder, *args)
         return context.get_dummy_value() if result is None else result
 
-    lower_builtin(key, *[first] * bool(first), types.VarArg(types.Any))(lower)
+    leading = [first] if first else []
+    lower_builtin(key, *leading, types.VarArg(types.Any))(lower)
     members = {"key": staticmethod(key), "generic": generic, "prefer_literal": literals}
     return type("Template", (AbstractTemplate,), members)
 

@@ -2,29 +2,36 @@
 
 import contextlib
 import functools
+import gc
 import inspect
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import numba
-from llvmlite import binding, ir
 from numba.core import compiler, config, errors, funcdesc, types, typing
-from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
-from nbdist._jit import blame, cache
+from nbdist._jit import cache, pipeline
 from nbdist._jit.calls import Call, on_cuda
-from nbdist._jit.prepare import prepared, register_rewrites, weaken
+from nbdist._jit.errors import explain
+from nbdist._jit.linking import KernelLibrary, hint_loops
+from nbdist._jit.lowering import call_inline
+from nbdist._jit.notice import Notice
+from nbdist._jit.prepare import is_ours, prepared, register_rewrites, weaken
 from nbdist._jit.sources import are_ours, sources_of
 from nbdist._jit.stamp import STAMP, stamp
 
 _SHARED = 3  # the address space of a GPU block's memory
+_JIT_DISABLED = bool(config.DISABLE_JIT)
+_GC_THRESHOLD = 100_000  # new objects between two collections of garbage, while compiling
+
 _loaded: list[Any] = []  # an entry point does not own its machine code
-_underway: list[None] = []  # an item for each of our compilations in progress
-_blamed: list[tuple[str, Exception]] = []  # the innermost failure among them
+_in_progress: list[Any] = []  # the functions being compiled, outermost first
+_failures: list[tuple[str, Exception]] = []  # the innermost failure among them, explained
+_notice = Notice()
 
 
 class _Code(NamedTuple):
@@ -35,6 +42,21 @@ class _Code(NamedTuple):
     signature: Any
 
 
+def _may_raise(function: Any) -> bool:
+    """Tell whether callers check a kernel's status, which keeps their reference counts in place."""
+    return bool(function.allocates or config.BOUNDSCHECK or not are_ours(sources_of(function)))
+
+
+@functools.cache
+def _compiler_for(function: Any) -> Any:
+    """Return the pipeline that compiles a kernel for the CPU."""
+    if not (is_ours(function) and pipeline.is_simple(function)):
+        return compiler.Compiler
+    if function.inline and not _may_raise(function):
+        return pipeline.InlineCompiler
+    return pipeline.KernelCompiler
+
+
 def call(function: Any, context: Any, *args: types.Type) -> Call:
     """Compile a kernel for `args`, and return the call to it."""
     fixed = function.__code__.co_argcount
@@ -43,8 +65,8 @@ def call(function: Any, context: Any, *args: types.Type) -> Call:
     code = (_for_cuda if on_cuda(context) else _for_cpu)(function, packed)
     returns = code.signature.return_type
     unwraps = getattr(returns, "unwraps", False)
-    # A path for errors would stop Numba from pruning the caller's reference counts.
-    may_raise = function.allocates or config.BOUNDSCHECK or not are_ours(sources_of(function))
+    may_raise = _may_raise(function)
+    is_inline = not on_cuda(context) and _compiler_for(function) is pipeline.InlineCompiler
 
     def emit(context: Any, builder: Any, *values: Any, on_error: Any = None) -> Any:
         if packs:
@@ -52,7 +74,9 @@ def call(function: Any, context: Any, *args: types.Type) -> Call:
         stamp(context, builder, function.file)
         context.add_linking_libs([code.library])
         target = builder, code.fndesc, code.signature, values
-        if may_raise and on_error is None:
+        if is_inline:
+            value = call_inline(context, builder, code.fndesc, values)
+        elif may_raise and on_error is None:
             value = context.call_internal(*target)
         else:
             status, value = context.call_internal_no_propagate(*target)
@@ -90,68 +114,43 @@ def is_none(ty: types.Type) -> bool:
     return ty == types.none or ty == types.Omitted(None)
 
 
-def loop_hints(module: ir.Module, *hints: str) -> ir.MDValue:
-    """Return the metadata that gives one loop some of LLVM's ``llvm.loop.*`` hints."""
-    nodes = [module.add_metadata([f"llvm.loop.{hint}"]) for hint in hints]
-    node = ir.MDValue(module, nodes, name=str(len(module.metadata)))
-    node.operands = (node, *node.operands)
-    return node
+@contextlib.contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Raise the garbage collector's threshold. At Python's default it takes a fifth of the time.
 
-
-def _hint_loops(module: ir.Module, hint: str) -> None:
-    """Give a hint to each loop that has none."""
-    for function in module.functions:
-        hints: dict[ir.Block, Any] = {}
-        for block in function.blocks:
-            hints[block] = None
-            for target in block.terminator.operands if block.terminator.opname == "br" else ():
-                if isinstance(target, ir.Block) and target in hints:
-                    hints[target] = hints[target] or loop_hints(module, hint)
-                    block.terminator.metadata.setdefault("llvm.loop", hints[target])
-
-
-class _Deferred(JITCodeLibrary):
-    """LLVM code that only its final caller optimises and turns into machine code.
-
-    Numba does both at every level of a call tree, which triples the time to a first result.
+    Other threads' garbage is still collected, and a setting made meanwhile is left as it is.
     """
-
-    hint = "unroll.runtime.disable"
-    """Loops over a few coordinates only lose by being unrolled for an unknown length."""
-
-    def add_ir_module(self, module: ir.Module) -> None:
-        _hint_loops(module, self.hint)
-        super().add_ir_module(module)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-_JIT_DISABLED = bool(config.DISABLE_JIT)
+    first, *rest = gc.get_threshold()
+    if 0 < first < _GC_THRESHOLD:
+        gc.set_threshold(_GC_THRESHOLD, *rest)
+    try:
+        yield
+    finally:
+        if gc.get_threshold()[0] == _GC_THRESHOLD:
+            gc.set_threshold(first)
 
 
 @contextlib.contextmanager
 def _compiling(function: Any) -> Iterator[None]:
     """Hold Numba's lock, compile even under ``NUMBA_DISABLE_JIT``, and explain a failure."""
-    with global_compiler_lock:
-        register_rewrites()
+    with global_compiler_lock, contextlib.ExitStack() as outermost:
+        if not _in_progress:
+            register_rewrites()
+            outermost.callback(_failures.clear)
+            outermost.enter_context(_collecting_rarely())
+            outermost.enter_context(_notice.timing())
         disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
-        _underway.append(None)
+        _in_progress.append(function)
         try:
             yield
         except errors.NumbaError as error:
-            if not _blamed and (message := blame.explain(function, error)):
-                _blamed.append((message, error))
-            if _blamed:
-                raise errors.TypingError(_blamed[0][0]) from _blamed[0][1]
+            if not _failures and (message := explain(function, error)):
+                _failures.append((message, error))
+            if _failures:
+                raise errors.TypingError(_failures[0][0]) from _failures[0][1]
             raise
         finally:
-            _underway.pop()
-            if not _underway:
-                _blamed.clear()
+            _in_progress.pop()
             config.DISABLE_JIT = disabled
 
 
@@ -200,31 +199,39 @@ def _entry(function: Any, *identity: Any) -> Any:
     )
 
 
+def _compile_kernel(function: Any, args: tuple[types.Type, ...], library: KernelLibrary) -> Any:
+    """Compile a kernel into `library`, and return Numba's compile result."""
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.error_model = "numpy"
+    flags.boundscheck = bool(config.BOUNDSCHECK)
+    flags.nrt = function.allocates
+    flags.forceinline = function.inline
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    with _compiling(function):
+        source = _with_jitted_callees(prepared(function))
+        return compiler.compile_extra(
+            *contexts, source, args, None, flags, {}, library, _compiler_for(function)
+        )
+
+
 @functools.cache
 def _for_cpu(function: Any, args: tuple[types.Type, ...]) -> _Code:
-    # What users' functions call is kept on disk, with all that it calls in turn.
-    outermost = not _underway and all(map(_is_storable, args))
-    path = _entry(function, args, "bitcode") if outermost else None
-    context = cpu_target.target_context
-    library = _Deferred(context.codegen(), function.__qualname__)
-    library.hint = "disable_nonforced" if function.short else library.hint
-    with _compiling(function):
+    # Loops over a few coordinates only lose by being unrolled for an unknown length.
+    hint = "disable_nonforced" if function.short else "unroll.runtime.disable"
+    with global_compiler_lock:
+        library = KernelLibrary(cpu_target.target_context.codegen(), function.__qualname__, hint)
+        # What users' functions call is kept on disk, with all that it calls in turn.
+        is_kept = not _in_progress and all(map(_is_storable, args))
+        path = _entry(function, args, "bitcode") if is_kept else None
         if path and (stored := cache.load(path)):
             bitcode, symbol, returns = stored
-            library._final_module, library._finalized = binding.parse_bitcode(bitcode), True
+            library.load_bitcode(bitcode)
         else:
-            flags = compiler.Flags()
-            flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-            flags.error_model, flags.boundscheck = "numpy", bool(config.BOUNDSCHECK)
-            flags.nrt, flags.forceinline = function.allocates, function.inline
-            source = _with_jitted_callees(prepared(function))
-            result = compiler.compile_extra(
-                context.typing_context, context, source, args, None, flags, {}, library=library
-            )
+            result = _compile_kernel(function, args, library)
             symbol, returns = result.fndesc.mangled_name, result.signature.return_type
             if path:
-                library.finalize()
-                cache.save(path, (library._final_module.as_bitcode(), symbol, returns))
+                cache.save(path, (library.bitcode(), symbol, returns))
     fndesc = funcdesc.ExternalFunctionDescriptor(symbol, returns, args)
     fndesc.inline = function.inline
     return _Code(library, fndesc, typing.signature(returns, *args))
@@ -265,7 +272,7 @@ def _for_cuda(function: Any, args: tuple[types.Type, ...]) -> _Code:
     if function.apart:
         result.library._module.get_global(result.fndesc.llvm_func_name).attributes.add("noinline")
     if function.unroll:
-        _hint_loops(result.library._module, "unroll.full")
+        hint_loops(result.library._module, "unroll.full")
     return _Code(result.library, result.fndesc, result.signature)
 
 
@@ -277,13 +284,14 @@ def compiled(function: Any, args: tuple[types.Type, ...], **options: Any) -> Any
     options = {"no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False} | options
     options["fastmath"] = False  # or it inherits that of whatever is being compiled
     context = cpu_target.target_context
-    with _compiling(function):
+    with global_compiler_lock:
         if (path := _entry(function, args)) and (stored := cache.load(path)):
             rtsys.initialize(context)
             result = compiler.CompileResult._rebuild(context, *stored)
         else:
-            dispatcher = numba.njit(**options)(function)
-            dispatcher.compile(args)
+            with _compiling(function):
+                dispatcher = numba.njit(pipeline_class=pipeline.EntryCompiler, **options)(function)
+                dispatcher.compile(args)
             result = dispatcher.overloads[args]
             if path:
                 *parts, environments = result._reduce()

@@ -4,7 +4,6 @@ Large and nearly singular matrices take much code, which most programs never run
 only a name, and asks Python for the address once. BLAS and LAPACK are called only from such code.
 """
 
-import _thread
 import ctypes
 import functools
 import importlib
@@ -20,8 +19,10 @@ from nbdist._jit.cache import blas_is_ilp64
 from nbdist._jit.calls import Call, on_cuda, primitive
 from nbdist._jit.compiler import compiled
 from nbdist._jit.decorator import kernel, named
+from nbdist._jit.interrupts import export
 from nbdist._jit.numbers import Lanes, weak
 from nbdist._jit.primitives import strong, uncounted
+from nbdist._jit.scratch import call_libc
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,23 +38,19 @@ def _address(key: bytes) -> int:
         binding.add_symbol(f"nbdist_{routine}", get_cython_function_address(library, routine))
         _ROUTINES.pop(routine, None)
 
-    def whole(operands: Any) -> float:
+    def entry(operands: Any) -> float:
         return strong(function(*operands))
 
     args = (types.Tuple(sigutils.normalize_signature(signature)[0]),)
-    result = compiled(named(whole, function), args, _nrt=True)
+    result = compiled(named(entry, function), args, _nrt=True)
     return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_size_t))
 def _resolve(key: bytes, address: Any) -> None:
-    try:
-        address[0] = _address(key)
-    except KeyboardInterrupt:  # it cannot pass through compiled code, so it is raised afterwards
-        _thread.interrupt_main()
+    address[0] = _address(key)
 
 
-binding.add_symbol("nbdist_resolve", ctypes.cast(_resolve, ctypes.c_void_p).value)
+export("nbdist_resolve", _resolve, ctypes.c_char_p, ctypes.POINTER(ctypes.c_size_t))
 
 
 def _general(ty: types.Type) -> types.Type:
@@ -81,19 +78,17 @@ def _type_call(function: Any, context: Any, *args: types.Type) -> Call:
         kept = cgutils.add_global_variable(module, cgutils.intp_t, "address")
         kept.linkage, kept.initializer = "internal", cgutils.intp_t(0)
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(kept))):
-            form = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, kept.type])
-            resolve = cgutils.get_or_insert_function(module, form, "nbdist_resolve")
-            builder.call(resolve, [context.insert_const_string(module, key), kept])
+            call_libc(
+                builder, "nbdist_resolve", _INT, context.insert_const_string(module, key), kept
+            )
         operands = [
             uncounted(context, builder, old, value)
             if isinstance(old, types.Array)
             else context.cast(builder, value, old, new)
             for value, old, new in zip(values, args, whole, strict=True)
         ]
-        result, address = (
-            cgutils.alloca_once_value(builder, ir.DoubleType()(math.nan)),
-            builder.load(kept),
-        )
+        result = cgutils.alloca_once_value(builder, ir.DoubleType()(math.nan))
+        address = builder.load(kept)
         with cgutils.if_likely(builder, cgutils.is_not_null(builder, address)):
             convention, signature = context.call_conv, (types.float64, [whole])
             target = builder.inttoptr(
@@ -116,13 +111,13 @@ def deferred(function: F) -> F:
     body = kernel(allocates=True)(function)
 
     @primitive(functools.partial(_type_call, body))
-    def reach(*args: Any) -> float:
+    def call_by_address(*args: Any) -> float:
         return math.nan
 
-    def far(*args: Any) -> float:
-        return reach(*args)
+    def stub(*args: Any) -> float:
+        return call_by_address(*args)
 
-    caller: Any = kernel(named(far, body))
+    caller: Any = kernel(named(stub, body))
     caller.body, caller.__doc__ = body, body.__doc__
     return cast(F, caller)
 
@@ -157,10 +152,11 @@ def routine(name: str, library: str) -> Any:
                 return cgutils.alloca_once_value(builder, context.cast(builder, value, ty, stored))
 
             info = cgutils.alloca_once_value(builder, _INT(0))
-            pointers = [*map(pointer, args, values), *[info] * (library == "lapack")]
-            form = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
-            target = cgutils.get_or_insert_function(builder.module, form, f"nbdist_{name}")
-            builder.call(target, [builder.bitcast(p, cgutils.voidptr_t) for p in pointers])
+            pointers = list(map(pointer, args, values))
+            if library == "lapack":
+                pointers.append(info)
+            untyped = [builder.bitcast(each, cgutils.voidptr_t) for each in pointers]
+            call_libc(builder, f"nbdist_{name}", ir.VoidType(), *untyped)
             return builder.load(info)
 
         return Call(types.int32, emit)

@@ -10,10 +10,8 @@ from numba.np.random.distributions import random_standard_normal
 
 from nbdist._jit.calls import Call, primitive
 
-_LOCKS, _APART = (
-    61,
-    16,
-)  # each has a cache line, so threads with generators of their own rarely meet
+_LOCKS = 61  # so that threads with generators of their own rarely wait for the same one
+_SPACING = 16  # 32-bit words, which gives each lock a cache line
 _WORD = ir.IntType(64)
 _BITS = types.NumPyRandomBitGeneratorType("bit_generator")
 
@@ -25,11 +23,11 @@ def _locked(context: Any, builder: ir.IRBuilder, value: Any, ty: types.Type) -> 
     source = cgutils.create_struct_proxy(_BITS)
     bits = source(context, builder, rng.bit_generator)
 
-    name, table = "nbdist_generator_locks", ir.ArrayType(cgutils.int32_t, _LOCKS * _APART)
+    name, table = "nbdist_generator_locks", ir.ArrayType(cgutils.int32_t, _LOCKS * _SPACING)
     if name not in builder.module.globals:
         locks = ir.GlobalVariable(builder.module, table, name)
         locks.linkage, locks.initializer, locks.align = "linkonce_odr", table(None), 64
-    place = builder.mul(builder.urem(bits.state, _WORD(_LOCKS)), _WORD(_APART))
+    place = builder.mul(builder.urem(bits.state, _WORD(_LOCKS)), _WORD(_SPACING))
     lock = builder.gep(builder.module.globals[name], [_WORD(0), place])
 
     waiting, holding = builder.append_basic_block(), builder.append_basic_block()
@@ -70,5 +68,5 @@ def _type_standard_normal(context: Any, ty: types.Type) -> Call:
 
 @primitive(_type_standard_normal)
 def standard_normal(rng: Any) -> float:
-    """Do as ``rng.standard_normal()``, under the same lock."""
+    """Return ``rng.standard_normal()``, drawn under the generator's lock."""
     return rng.standard_normal()

@@ -19,9 +19,18 @@ from numba.core import cgutils, types
 from nbdist._jit.calls import Call, on_cuda, primitive
 from nbdist._jit.scratch import call_libc
 
-_PERIOD = 2**21  # the steps between two looks, each of which takes the GIL
-_MAIN, _STEPS, _HELD, _STOPPING, _STOPS, _EXCEPTION = range(6)
+_PERIOD = 2**21  # the steps between two checks for signals, each of which takes the GIL
+
+# The words of the state that Python and compiled code have in common.
+_MAIN = 0  # the main thread's identifier
+_STEPS = 1  # since the last check
+_HELD = 2  # whether an exception is held
+_STOPPING = 3  # whether other threads must stop
+_STOPS = 4  # see `stops`
+_EXCEPTION = 5  # the held exception's type, value and traceback
 _state = (ctypes.c_size_t * (_EXCEPTION + 3))()
+
+_exported: list[Any] = []  # a symbol does not own its function
 _WORD, _INT, _VOID = cgutils.intp_t, cgutils.int32_t, ir.VoidType()
 _ULONG = ir.IntType(8 * ctypes.sizeof(ctypes.c_ulong))
 
@@ -143,19 +152,31 @@ def rethrow() -> None:
     """Raise the exception that `interrupted` holds, if any, in a kernel that may raise."""
 
 
+def export(symbol: str, function: Callable[..., Any], *argtypes: Any) -> None:
+    """Let compiled code call a Python function by a C name. It returns 1 for a true result, else 0.
+
+    Ctrl-C cannot pass through compiled code, so it is raised again once Python resumes.
+    """
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, *argtypes)
+    def exported(*args: Any) -> bool:
+        try:
+            return bool(function(*args))
+        except KeyboardInterrupt:
+            _thread.interrupt_main()
+            return True
+
+    _exported.append(exported)
+    binding.add_symbol(symbol, ctypes.cast(exported, ctypes.c_void_p).value)
+
+
 def callback(function: Callable[..., bool]) -> Callable[..., bool]:
     """Let kernels call a Python function of floats, on any thread. It is false if that raises."""
-    count, symbol = function.__code__.co_argcount, f"nbdist_{function.__name__}"
+    symbol = f"nbdist_{function.__name__}"
 
-    @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_double] * count)
     def guarded(*args: float) -> bool:
         try:
             return function(*args)
-        except (
-            KeyboardInterrupt
-        ):  # it cannot pass through compiled code, so it is raised afterwards
-            _thread.interrupt_main()
-            return True
         except Exception:
             return False
 
@@ -167,6 +188,5 @@ def callback(function: Callable[..., bool]) -> Callable[..., bool]:
 
         return Call(types.boolean, emit)
 
-    binding.add_symbol(symbol, ctypes.cast(guarded, ctypes.c_void_p).value)
-    vars(function)["guarded"] = guarded  # the symbol does not own it
+    export(symbol, guarded, *[ctypes.c_double] * function.__code__.co_argcount)
     return primitive(typer)(function)

@@ -11,7 +11,7 @@ from numba.core.registry import cpu_target
 
 from nbdist._jit.calls import Call, on_cuda, primitive
 from nbdist._jit.numbers import Lanes, element, splat
-from nbdist._jit.primitives import Array, Real, borrow
+from nbdist._jit.primitives import Array, Real, array_field, borrow
 
 
 @functools.cache
@@ -81,9 +81,9 @@ def _type_numbers(context: Any, given: types.Array) -> Call:
     ty = types.Array(element(given.dtype), 1, "C")
 
     def emit(context: Any, builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-        array = context.make_array(given)(context, builder, value)
-        count = builder.mul(array.nitems, cgutils.intp_t(getattr(given.dtype, "count", 1)))
-        return borrow(context, builder, ty, array.data, [count])
+        lanes = cgutils.intp_t(getattr(given.dtype, "count", 1))
+        count = builder.mul(array_field(builder, value, "nitems"), lanes)
+        return borrow(context, builder, ty, array_field(builder, value, "data"), [count])
 
     return Call(ty, emit)
 
@@ -112,7 +112,7 @@ def zeros(count: int) -> Any:
 
 
 def zeros_beside(real: Any, dtype: Any) -> Any:
-    """Do so for lanes of any type, as many as a chain of steps in `real` has."""
+    """Return a function that gives zero lanes of `dtype`, as many as a chain in `real` has."""
     itemsize = np.dtype(real).itemsize
     return primitive(lambda _: _type_zero(lane_count(itemsize, chain=True), dtype))(
         lambda: dtype(0)
@@ -121,7 +121,7 @@ def zeros_beside(real: Any, dtype: Any) -> Any:
 
 def _type_add_lanes(context: Any, array: types.Array, start: types.Type, ty: Lanes) -> Call:
     def emit(context: Any, builder: ir.IRBuilder, flat: Any, index: Any, value: Any) -> None:
-        first = builder.gep(context.make_array(array)(context, builder, flat).data, [index])
+        first = builder.gep(array_field(builder, flat, "data"), [index])
         place = builder.bitcast(first, value.type.as_pointer())
         builder.store(builder.fadd(builder.load(place, align=8), value), place, align=8)
 
@@ -137,7 +137,7 @@ def add_lanes(flat: Array, start: int, value: Real) -> None:
 def _type_load_lanes(context: Any, ty: Lanes, array: types.Array, *_: types.Type) -> Call:
     def emit(context: Any, builder: ir.IRBuilder, _: Any, flat: Any, *numbers: Any) -> Any:
         index, count, ahead = numbers
-        first = builder.gep(context.make_array(array)(context, builder, flat).data, [index])
+        first = builder.gep(array_field(builder, flat, "data"), [index])
         for line in range(0, ty.count, 8):
             prefetch(builder, builder.gep(first, [builder.add(ahead, ahead.type(line))]))
         return load_some(builder, first, ty.count, count)

@@ -7,13 +7,12 @@ from numba.core import cgutils, types
 
 from nbdist._jit.calls import Call, primitive
 from nbdist._jit.decorator import kernel
-from nbdist._jit.primitives import Array
+from nbdist._jit.primitives import Array, array_field
 
 
 def _type_address(context: Any, ty: types.Array) -> Call:
     def emit(context: Any, builder: Any, value: Any) -> Any:
-        data = context.make_array(ty)(context, builder, value).data
-        return builder.ptrtoint(data, cgutils.intp_t)
+        return builder.ptrtoint(array_field(builder, value, "data"), cgutils.intp_t)
 
     return Call(types.intp, emit)
 

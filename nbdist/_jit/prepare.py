@@ -8,8 +8,9 @@ from typing import Any
 
 from numba.core import rewrites
 
-from nbdist._jit.counting import count
 from nbdist._jit.numbers import WeakFloat
+from nbdist._jit.pipeline import is_simple
+from nbdist._jit.ranges import count
 from nbdist._jit.sources import are_ours, sources_of, version
 
 
@@ -22,6 +23,11 @@ def weaken(value: Any) -> Any:
     return WeakFloat(value) if type(value) is float else value
 
 
+def is_ours(function: Any) -> bool:
+    """Tell whether a kernel's own code is nbdist's. It may still call a user's."""
+    return are_ours(frozenset([function.__globals__.get("__name__", "")]))
+
+
 def prepared(function: Any, for_gpu: bool = False) -> FunctionType:
     """Copy a kernel with weak floats for its float constants, and a tuple for ``*args``."""
     code, scope = function.__code__, function.__globals__
@@ -30,11 +36,12 @@ def prepared(function: Any, for_gpu: bool = False) -> FunctionType:
         co_argcount=code.co_argcount + packs, co_flags=code.co_flags & ~inspect.CO_VARARGS
     )
     # Weak floats are unknown to most of Numba, which a user's scalar code may well call.
-    weakens = function.simd or are_ours(frozenset([scope.get("__name__", "")]))
+    weakens = function.simd or is_ours(function)
     if weakens:
         code = weaken(code)
-        scope = scope | {name: weaken(value) for name, value in scope.items()}
-    if for_gpu and weakens:  # Numba refuses another meaning for the name itself
+        scope = {name: weaken(value) for name, value in scope.items()}
+    if weakens if for_gpu else is_ours(function) and is_simple(function):
+        # Numba refuses another meaning for the name itself.
         code = code.replace(co_names=tuple(".count" if n == "range" else n for n in code.co_names))
         scope[".count"] = count
     copy = FunctionType(code, scope, function.__name__, None, function.__closure__)

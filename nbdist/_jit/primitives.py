@@ -254,29 +254,44 @@ def polyval(x: Real, coefficients: tuple[float, ...]) -> Real:
     return _dtype(x)(np.polynomial.polynomial.polyval(x, coefficients))
 
 
+_ARRAY_FIELDS = ("meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides")
+
+
+def array_field(builder: ir.IRBuilder, array: ir.Value, name: str, *axis: int) -> ir.Value:
+    """Emit a field of an array's descriptor, or one axis of its "shape" or "strides"."""
+    return builder.extract_value(array, [_ARRAY_FIELDS.index(name), *axis])
+
+
+def with_field(builder: ir.IRBuilder, array: ir.Value, name: str, value: ir.Value) -> ir.Value:
+    """Emit an array's descriptor with one field replaced."""
+    return builder.insert_value(array, value, _ARRAY_FIELDS.index(name))
+
+
 def borrow(
     context: Any, builder: ir.IRBuilder, ty: types.Array, data: Any, shape: Any, strides: Any = None
 ) -> ir.Value:
     """Emit an array over memory that it does not own; C-contiguous unless given `strides`."""
-    intp = context.get_value_type(types.intp)
-    itemsize = intp(context.get_abi_sizeof(context.get_data_type(ty.dtype)))
+    intp, item = context.get_value_type(types.intp), context.get_data_type(ty.dtype)
+    itemsize = intp(context.get_abi_sizeof(item))
     size, dense = intp(1), []
     for length in reversed(shape):
         dense.append(builder.mul(size, itemsize))
         size = builder.mul(size, length)
-    array = context.make_array(ty)(context, builder)
-    array.data = builder.bitcast(data, array.data.type)
-    array.itemsize, array.nitems = itemsize, size
-    array.shape = cgutils.pack_array(builder, shape, intp)
-    array.strides = cgutils.pack_array(builder, strides or dense[::-1], intp)
-    return array._getvalue()
+    array = context.get_constant_null(ty)
+    for name, value in {
+        "nitems": size,
+        "itemsize": itemsize,
+        "data": builder.bitcast(data, item.as_pointer()),
+        "shape": cgutils.pack_array(builder, shape, intp),
+        "strides": cgutils.pack_array(builder, strides or dense[::-1], intp),
+    }.items():
+        array = with_field(builder, array, name, value)
+    return array
 
 
 def uncounted(context: Any, builder: ir.IRBuilder, ty: types.Array, value: ir.Value) -> ir.Value:
     """Emit an array for a callee that does not keep it, and so need count no references."""
-    array = context.make_array(ty)(context, builder, value)
-    array.meminfo = array.meminfo.type(None)
-    return array._getvalue()
+    return with_field(builder, value, "meminfo", value.type.elements[0](None))
 
 
 def _type_view(context: Any, flat: types.Array, start: types.Type, shape: Any) -> Call:
@@ -285,7 +300,7 @@ def _type_view(context: Any, flat: types.Array, start: types.Type, shape: Any) -
     ty = flat.copy(ndim=len(shape))
 
     def emit(context: Any, builder: ir.IRBuilder, array: Any, offset: Any, lengths: Any) -> Any:
-        data = context.make_array(flat)(context, builder, array).data
+        data = array_field(builder, array, "data")
         first = builder.gep(data, [context.cast(builder, offset, start, types.intp)])
         return borrow(context, builder, ty, first, cgutils.unpack_tuple(builder, lengths))
 

@@ -11,7 +11,7 @@ from nbdist._jit.calls import Call, expose, lent, on_cuda, primitive
 from nbdist._jit.compiler import call
 from nbdist._jit.decorator import kernel
 from nbdist._jit.numbers import element
-from nbdist._jit.primitives import Array, Real, borrow
+from nbdist._jit.primitives import Array, Real, array_field, borrow, with_field
 
 NAN = float("nan")
 GPU_SCRATCH = 128
@@ -77,7 +77,7 @@ def fill_nan(out: Array) -> None:
 
 
 def type_cell(context: Any) -> Call:
-    """Type `cell`."""
+    """Return the typed call to `cell`."""
     ty = types.Array(types.float64, 0, "C")
 
     def emit(context: Any, builder: Any) -> Any:
@@ -136,9 +136,7 @@ def _type_acquire(context: Any, length: types.Type, unit: types.Type) -> Call:
         base = builder.select(large, builder.load(heap), stack)
         skip = builder.and_(builder.neg(builder.ptrtoint(base, intp)), intp(_ALIGNMENT - 1))
         value = borrow(context, builder, ty, builder.gep(base, [skip]), [count])
-        array = context.make_array(ty)(context, builder, value)
-        array.parent = builder.bitcast(builder.load(heap), array.parent.type)
-        return array._getvalue()
+        return with_field(builder, value, "parent", builder.load(heap))  # for `release`
 
     return Call(ty, emit)
 
@@ -155,7 +153,7 @@ def acquire(length: int, unit: Real) -> Array:
 def _type_release(context: Any, ty: types.Array) -> Call:
     def emit(context: Any, builder: Any, value: Any) -> None:
         if not on_cuda(context):
-            heap = context.make_array(ty)(context, builder, value).parent
+            heap = array_field(builder, value, "parent")
             with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, heap)):
                 call_libc(builder, "free", ir.VoidType(), builder.bitcast(heap, cgutils.voidptr_t))
 
@@ -173,7 +171,7 @@ def _type_origin(context: Any, model: types.Array) -> Call:
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
         data = cgutils.alloca_once_value(builder, context.get_constant(ty.dtype, 0.0))
-        length = context.make_array(model)(context, builder, value).nitems
+        length = array_field(builder, value, "nitems")
         return borrow(context, builder, ty, data, [length], [cgutils.intp_t(0)])
 
     return Call(ty, emit)

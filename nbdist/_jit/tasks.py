@@ -1,6 +1,6 @@
 """Hand numbered tasks to a pool of threads, from compiled code.
 
-A pool is the address of ``spread(task, payload, count)``, which the engine lends, or 0 for none.
+A pool is the address of ``spread(task, payload, count)`` from `loops.threads`, or 0 for none.
 """
 
 from collections.abc import Callable
@@ -51,7 +51,9 @@ def emit_tasks(
         context.call_conv.return_user_exc(builder, RuntimeError, (message,))
 
 
-def _type_share(context: Any, pool: Any, count: Any, function: Any, *args: types.Type) -> Call:
+def _type_parallel_for(
+    context: Any, pool: Any, count: Any, function: Any, *args: types.Type
+) -> Call:
     inner = call(function.typing_key, context, types.intp, *args)
 
     def emit(context: Any, builder: Any, pool: Any, count: Any, _: Any, *values: Any) -> None:
@@ -63,7 +65,7 @@ def _type_share(context: Any, pool: Any, count: Any, function: Any, *args: types
     return Call(types.none, emit)
 
 
-@primitive(_type_share)
+@primitive(_type_parallel_for)
 def share(pool: int, count: int, function: Any, *args: Any) -> None:
     """Call the kernel ``function(i, *args)`` for each i below `count`, in any order."""
     for i in range(count):

@@ -31,7 +31,7 @@ class Source:
 
 
 def briefly_named(code: Any, *parts: Any) -> Any:
-    """Do as `named`, with a digest for the names of the parts."""
+    """Return a closure that is named after a digest of what it closes over; see `named`."""
     code.__qualname__ = f"{code.__name__}[{digest(named(code, *parts).__qualname__)[:16]}]"
     return code
 

@@ -24,7 +24,7 @@ def fresh(_):
     return DIST.rvs().tobytes()
 
 
-def share_of_other_threads(_):
+def fraction_on_other_threads(_):
     work()
     engine._pools.paused_until = 0  # these tests have more threads than cores
     start = time.thread_time(), time.process_time()
@@ -83,5 +83,5 @@ if __name__ == "__main__":
     for method in "fork", "spawn":
         with multiprocessing.get_context(method).Pool(2) as pool:
             assert set(pool.map(work, range(3))) == {expect}
-            assert min(pool.map(share_of_other_threads, range(2))) > 0.2
+            assert min(pool.map(fraction_on_other_threads, range(2))) > 0.2
             assert len(set(pool.map(fresh, range(6), chunksize=1))) == 6

@@ -70,7 +70,7 @@ class Formula:
     function: Any
     slots: tuple[Slot, ...]
     heavy: bool = False
-    """Whether one point is worth a thread, and a few are all that Ctrl-C should wait for."""
+    """Whether each point is slow: it gets a thread, and Ctrl-C is checked after a few."""
 
 
 class Counters(NamedTuple):

@@ -119,7 +119,7 @@ class Number(Operand):
 
 
 class Constant(Number):
-    """A scalar input that a block's points share. What rests on it alone leaves their loop."""
+    """A scalar input that a block's points share. LLVM hoists what depends on it alone."""
 
     def begin(self, outer: ir.Value, block: ir.Value) -> None:
         number = tiles.load(self.builder, self.points(outer, INTP(0), INTP(1)), 1)

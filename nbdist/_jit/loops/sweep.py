@@ -31,7 +31,7 @@ def sweep(
     """Return the loop for operands of types `tys`, which `Operand` describes.
 
     Its arguments are ``pool, worker, workers, outer, inner, block, operands``. With a `pool` of
-    0, it does that one worker's share on the calling thread.
+    0, it runs that one worker's blocks on the calling thread.
     """
     on_numbers = not any(slot.rank for slot in formula.slots)
     width = lane_count(real.bitwidth // 8, chain=on_numbers) if simd else 1
@@ -53,7 +53,7 @@ def _emit_launch(
 def _emit_task(
     kernel: Call, operands: list[Operand], width: int, context: Any, builder: Any, *task: Any
 ) -> None:
-    """Emit one worker's share."""
+    """Emit the loop over one worker's blocks."""
     worker, (workers, outer, inner, block, values), flag = task
     for index, each_operand in enumerate(operands):
         each_operand.open(context, builder, builder.extract_value(values, index))

@@ -30,10 +30,10 @@ from nbdist._jit.loops.openmp import start_threads
 from nbdist._jit.scratch import call_libc
 from nbdist._jit.tasks import SPREAD, TASK
 
-# Times are in nanoseconds.
 MOST: int = numba.config.NUMBA_NUM_THREADS
 """The size of Numba's pool of threads."""
 
+# Times are in nanoseconds.
 _MOST_SAVED = 5_000_000  # earlier gains excuse this much loss
 _MOST_LOST = 1_000_000  # more than it takes to wake sleeping threads
 _LONGEST_PAUSE = 1_000_000_000
@@ -60,11 +60,11 @@ class _Pools:
         self.paused_until, self.penalty = 0, _FIRST_PENALTY
 
     @functools.cached_property
-    def own(self) -> futures.Executor:
+    def executor(self) -> futures.Executor:
         return futures.ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "nbdist")
 
     @functools.cached_property
-    def numbas(self) -> int:
+    def prange_loop(self) -> int:
         """The address of the `prange` loop, or 0 if it is not safe or cannot be timed."""
         if self.may_be_inherited:
             return 0
@@ -106,7 +106,7 @@ def lend() -> Iterator[tuple[int, int]]:
         yield 0, 1
         return
     try:
-        pool, workers = pools.numbas, numba.get_num_threads()
+        pool, workers = pools.prange_loop, numba.get_num_threads()
         yield pool if workers > 1 else 0, workers
     finally:
         _saved.value = pools.review(_saved.value)
@@ -128,13 +128,14 @@ def spread(loop: Callable[..., None], *args: Any) -> None:
             return time.thread_time_ns() - before
 
         start = time.monotonic_ns()
-        others = [_pools.own.submit(task, k) for k in range(1, workers)]
+        others = [_pools.executor.submit(task, k) for k in range(1, workers)]
         try:
             busy = task(0)
         finally:
             futures.wait(others)
         busy += sum(other.result() for other in others)
-        _saved.value += (busy - (time.monotonic_ns() - start)) * _has_fine_clock()
+        if _has_fine_clock():
+            _saved.value += busy - (time.monotonic_ns() - start)
 
 
 def _emit_run(context: Any, builder: ir.IRBuilder, task: Any, payload: Any, worker: Any) -> None:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba.core import cgutils
 
-from nbdist._jit.compiler import loop_hints
 from nbdist._jit.lanes import load_some, prefetch, registers
+from nbdist._jit.linking import loop_hints
 from nbdist._jit.numbers import splat
 
 I32, INTP = ir.IntType(32), cgutils.intp_t

@@ -1,11 +1,12 @@
-"""The `range` of kernels on a GPU.
+"""The `range` of kernels: a counter that is compared with its end.
 
-Numba's own advances only while items are left. NVVM cannot see through that test, so it finds
-no trip count, unrolls nothing, and works out every address afresh.
+Numba's own takes a hundred instructions a loop, and advances only while items are left. NVVM cannot
+see through that test, so on a GPU it finds no trip count and unrolls nothing.
 """
 
 from typing import Any
 
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.datamodel import models, register_default
 from numba.core.imputils import lower_builtin
@@ -14,7 +15,7 @@ from nbdist._jit.calls import Call, primitive
 
 
 class Counter(types.SimpleIteratorType):
-    """An iterator over integers: where its next value is kept, its end, and its step."""
+    """An iterator over integers: a pointer to its next value, its end, and its step."""
 
     def __init__(self, item: types.Integer) -> None:
         super().__init__(f"Counter[{item}]", item)
@@ -32,36 +33,30 @@ def _type_count(context: Any, *args: types.Type) -> Call:
     unsigned = all(ty == types.uint64 for ty in args)
     ty = Counter(types.uint64 if unsigned else types.int64)
 
-    def emit(context: Any, builder: Any, *values: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
         given = [
             context.cast(builder, *pair, ty.yield_type) for pair in zip(values, args, strict=True)
         ]
-        zero, one = (context.get_constant(ty.yield_type, k) for k in (0, 1))
+        zero, one = given[0].type(0), given[0].type(1)
         start, stop, step = [zero, *given, one] if len(given) == 1 else [*given, one][:3]
-        counter = context.make_helper(builder, ty)
-        counter.next, counter.stop, counter.step = (
-            cgutils.alloca_once_value(builder, start),
-            stop,
-            step,
-        )
-        return counter._getvalue()
+        position = cgutils.alloca_once_value(builder, start)
+        return cgutils.make_anonymous_struct(builder, [position, stop, step])
 
     return Call(ty, emit)
 
 
 @primitive(_type_count)
 def count(*bounds: int) -> range:
-    """Do what `range` does, for one ``for`` loop."""
+    """Return ``range(*bounds)``, for one ``for`` loop."""
     return range(*bounds)
 
 
 @lower_builtin("iternext", Counter)
-def _advance(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    counter = context.make_helper(builder, sig.args[0], args[0])
-    value, stop, step = builder.load(counter.next), counter.stop, counter.step
+def _advance(context: Any, builder: ir.IRBuilder, sig: Any, args: Any) -> ir.Value:
+    """Emit the next value, and whether it is within the range."""
+    position, stop, step = cgutils.unpack_tuple(builder, args[0], 3)
+    value = builder.load(position)
     rising = builder.icmp_signed(">", step, step.type(0))
     below, above = (builder.icmp_signed(order, value, stop) for order in "<>")
-    pair = context.make_helper(builder, sig.return_type)
-    pair.first, pair.second = value, builder.select(rising, below, above)
-    builder.store(builder.add(value, step, flags=["nsw"]), counter.next)
-    return pair._getvalue()
+    builder.store(builder.add(value, step, flags=["nsw"]), position)
+    return cgutils.make_anonymous_struct(builder, [value, builder.select(rising, below, above)])

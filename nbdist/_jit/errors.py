@@ -22,12 +22,16 @@ def explain(function: Any, error: errors.NumbaError) -> str | None:
     first = re.match(r"No implementation.*\s+>>> .*|.*", text)
     inner = re.findall(r"raised a specific error:\s+(?:\w+Error:\s+)?(.+)", text)
     cause = first[0] if first else ""
-    cause = " ".join((cause if "built-in" in cause else " ".join([cause, *inner[-1:]])).split())
+    if inner and "built-in" not in cause:
+        cause = f"{cause} {inner[-1]}"
+    cause = " ".join(cause.split())
     if duty := getattr(function, "duty", ""):
         return f"{duty}: {cause}"
     if not hasattr(function, "simd") or function.__module__.startswith("nbdist."):
         return None
-    advice = _UNKNOWN_NAME if "NameError" in cause else _SIMD if function.simd else _PLAIN
+    advice = _SIMD if function.simd else _PLAIN
+    if "NameError" in cause:
+        advice = _UNKNOWN_NAME
     line = re.search(r'^File ".*", line \d+:(?:\n.+){1,3}', text, re.MULTILINE)
     place = f"\n\n{line[0]}" if line else ""
     return f"The kernel {function.__qualname__} does not compile: {cause}{place}\n\n{advice}"
