@@ -19,7 +19,7 @@ from nbdist._jit.calls import Call
 from nbdist._jit.operations import direct_call
 from nbdist._jit.primitives import array_field
 
-_ARRAY_FIELDS = {"shape": "shape", "strides": "strides", "size": "nitems"}
+_ARRAY_ATTRIBUTES = {"shape": "shape", "strides": "strides", "size": "nitems"}
 _PAIR_FIELDS = {"pair_first": 0, "pair_second": 1}
 
 
@@ -164,9 +164,9 @@ class KernelLowering(lowering.Lower):
             value = self.builder.extract_value(self.loadvar(expr.value.name), _PAIR_FIELDS[expr.op])
             self.incref(result, value)
             return value
-        if expr.op == "getattr" and expr.attr in _ARRAY_FIELDS and self._is_array(expr.value):
+        if expr.op == "getattr" and expr.attr in _ARRAY_ATTRIBUTES and self._is_array(expr.value):
             array = self.loadvar(expr.value.name)
-            return array_field(self.builder, array, _ARRAY_FIELDS[expr.attr])
+            return array_field(self.builder, array, _ARRAY_ATTRIBUTES[expr.attr])
         if expr.op == "static_getitem" and expr.index_var and self._is_array(expr.value):
             signature = self.fndesc.calltypes[expr]
             return self.lower_getitem(result, expr, expr.value, expr.index_var, signature)

@@ -254,17 +254,18 @@ def polyval(x: Real, coefficients: tuple[float, ...]) -> Real:
     return _dtype(x)(np.polynomial.polynomial.polyval(x, coefficients))
 
 
-_ARRAY_FIELDS = ("meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides")
+ARRAY_FIELDS = ("meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides")
+"""The fields of Numba's descriptor of an array."""
 
 
 def array_field(builder: ir.IRBuilder, array: ir.Value, name: str, *axis: int) -> ir.Value:
     """Emit a field of an array's descriptor, or one axis of its "shape" or "strides"."""
-    return builder.extract_value(array, [_ARRAY_FIELDS.index(name), *axis])
+    return builder.extract_value(array, [ARRAY_FIELDS.index(name), *axis])
 
 
 def with_field(builder: ir.IRBuilder, array: ir.Value, name: str, value: ir.Value) -> ir.Value:
     """Emit an array's descriptor with one field replaced."""
-    return builder.insert_value(array, value, _ARRAY_FIELDS.index(name))
+    return builder.insert_value(array, value, ARRAY_FIELDS.index(name))
 
 
 def borrow(

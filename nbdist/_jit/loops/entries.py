@@ -17,7 +17,7 @@ from nbdist._jit.decorator import named
 from nbdist._jit.loops.formula import Formula, Role, Slot
 from nbdist._jit.loops.sweep import sweep
 from nbdist._jit.loops.tiles import INTP
-from nbdist._jit.primitives import borrow
+from nbdist._jit.primitives import ARRAY_FIELDS, borrow
 from nbdist._jit.structs import TupleModel
 
 
@@ -31,13 +31,16 @@ _ADDRESS = _Address("address")
 
 @unbox(_Address)
 def _unbox_address(ty: _Address, obj: Any, c: Any) -> NativeValue:
-    widest = c.context.make_array(types.Array(types.byte, 64, "A"))(c.context, c.builder)
-    status = c.pyapi.numba_array_adaptor(
-        obj, c.builder.bitcast(widest._getpointer(), cgutils.voidptr_t)
-    )
+    # Room for the descriptor of an array with the most axes. Clearing it would be slow to compile.
+    with c.builder.goto_entry_block():
+        descriptor = c.builder.alloca(c.context.get_value_type(types.Array(types.byte, 64, "A")))
+    status = c.pyapi.numba_array_adaptor(obj, c.builder.bitcast(descriptor, cgutils.voidptr_t))
     with cgutils.if_unlikely(c.builder, failed := cgutils.is_not_null(c.builder, status)):
         c.pyapi.err_set_string("PyExc_TypeError", "an operand is not a NumPy array")
-    return NativeValue(widest.data, is_error=failed)
+    data = c.builder.load(
+        cgutils.gep_inbounds(c.builder, descriptor, 0, ARRAY_FIELDS.index("data"))
+    )
+    return NativeValue(data, is_error=failed)
 
 
 def _operand_types(slot: Slot, dtype: np.dtype[Any] | None) -> tuple[types.Type, types.Type]:
