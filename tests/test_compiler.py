@@ -39,7 +39,7 @@ def test_ranges():
 def items(A, i, j):
     A[i, j] += 1
     A[-1, 0] = len(A) + A.shape[1] + A.size
-    return A[i, j] + A[j][i] + A[0, -1]
+    return A[i, j] + A[j][i] + A[np.uint64(2), -1]
 
 
 @pytest.mark.parametrize("layout", [np.array, np.asfortranarray, lambda A: np.array(A)[::-1, ::2]])

@@ -42,7 +42,7 @@ def _address(key: bytes) -> int:
         return strong(function(*operands))
 
     args = (types.Tuple(sigutils.normalize_signature(signature)[0]),)
-    result = compiled(named(entry, function), args, _nrt=True)
+    result = compiled(named(entry, function), args, _nrt=True, no_cpython_wrapper=True)
     return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
 

@@ -28,7 +28,7 @@ def _is_item_index(array: types.Type, index: types.Type) -> bool:
         and array.aligned
         and isinstance(array.dtype, types.Number | types.Boolean | Lanes)
         and len(indices) == array.ndim
-        and all(isinstance(ty, types.Integer) and ty.signed for ty in indices)
+        and all(isinstance(ty, types.Integer) for ty in indices)
     )
 
 
@@ -39,21 +39,21 @@ def _item_pointer(
         given = zip(cgutils.unpack_tuple(builder, index, len(index_type)), index_type, strict=True)
     else:
         given = zip([index], [index_type], strict=True)
-    indices = [context.cast(builder, value, ty, types.intp) for value, ty in given]
 
     def per_axis(name: str) -> list[ir.Value]:
         return [array_field(builder, array, name, axis) for axis in range(array_type.ndim)]
 
+    shape, indices = per_axis("shape"), []
+    for (value, ty), length in zip(given, shape, strict=True):
+        position = context.cast(builder, value, ty, types.intp)
+        if ty.signed:  # a negative index counts from the end
+            is_negative = cgutils.is_neg_int(builder, position)
+            position = builder.select(is_negative, builder.add(position, length), position)
+        indices.append(position)
+    strides = per_axis("strides") if array_type.layout == "A" else None
+    data, layout = array_field(builder, array, "data"), array_type.layout
     return cgutils.get_item_pointer2(
-        context,
-        builder,
-        array_field(builder, array, "data"),
-        per_axis("shape"),
-        per_axis("strides") if array_type.layout == "A" else None,
-        array_type.layout,
-        indices,
-        wraparound=True,
-        boundscheck=context.enable_boundscheck,
+        context, builder, data, shape, strides, layout, indices, False, context.enable_boundscheck
     )
 
 

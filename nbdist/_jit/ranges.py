@@ -30,7 +30,7 @@ class _CounterModel(models.StructModel):
 
 
 def _type_count(context: Any, *args: types.Type) -> Call:
-    unsigned = all(ty == types.uint64 for ty in args)
+    unsigned = all(ty == types.uint64 for ty in args[:2])
     ty = Counter(types.uint64 if unsigned else types.int64)
 
     def emit(context: Any, builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
