@@ -85,3 +85,12 @@ def test_arrays_are_freed():
     finally:
         _nrt_python.memsys_disable_stats()
     assert after.alloc - before.alloc == after.free - before.free > 0
+
+
+def test_an_inlined_kernel_takes_its_defaults():
+    scope = {"__name__": "nbdist.kernels"}
+    exec("def scaled(x, shift=None, k=3): return x * k if shift is None else x + shift", scope)
+    scaled = kernel(scope["scaled"])
+    assert compiler._compiler_for(scaled) is pipeline.InlineCompiler or numba.config.BOUNDSCHECK
+    calls = numba.njit(lambda x: (scaled(x), scaled(x, 1.0), scaled(x, k=5)))
+    assert calls(2.0) == (6.0, 3.0, 10.0)

@@ -40,7 +40,17 @@ def call_inline(context: Any, builder: ir.IRBuilder, fndesc: Any, values: Any) -
     with builder.goto_entry_block():
         result = builder.alloca(function.args[0].type.pointee)
         exception = builder.alloca(callconv.excinfo_ptr_t)
-    builder.call(function, [result, exception, *values])
+
+    def conformed(value: ir.Value, ty: types.Type) -> ir.Value:
+        """Return a value in its type's layout. Callers may give a tuple as a struct or array."""
+        if isinstance(ty, types.Omitted):  # the callee knows its value
+            return context.get_constant_null(ty)
+        model = context.data_model_manager[ty]
+        if value.type == model.get_value_type():
+            return value
+        return model.from_argument(builder, model.as_argument(builder, value))
+
+    builder.call(function, [result, exception, *map(conformed, values, fndesc.argtypes)])
     return context.get_returned_value(builder, fndesc.restype, builder.load(result))
 
 
