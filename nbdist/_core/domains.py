@@ -1,4 +1,4 @@
-"""Domains: the values that a parameter or a point may take, and maps from free numbers to them."""
+"""Domains: the values that a parameter or a point may take, and their unconstrained forms."""
 
 import dataclasses
 import functools
@@ -16,31 +16,32 @@ from nbdist._engine.elementwise import evaluate
 from nbdist._engine.labelled import labelled
 from nbdist._jit import Mask, Real, kernel, like
 from nbdist._jit.decorator import named
-from nbdist._jit.loops.formula import NUMBER, RESULT, VECTOR, Role, Slot, formula_of
+from nbdist._jit.loops.entries import on_point
+from nbdist._jit.loops.formula import NUMBER, RESULT, TOTAL, VECTOR, Role, Slot, formula_of
 from nbdist.kernels.shared import domains as kernels
 
 
 class ArrayMap(NamedTuple):
-    """The kernels that map a flat vector onto vectors or matrices, back, and a gradient back.
+    """The three kernels of a map from a flat vector onto vectors or matrices.
 
-    With d + `spare` = n, the flat vector has n numbers for a vector of d, and n (n + 1) / 2 for
-    a d x d matrix.
+    With ``n = d + offset``, the flat vector has n numbers for a vector of length d, and
+    ``n (n + 1) / 2`` for a d x d matrix.
     """
 
     rank: int
-    spare: int
-    to: Any
-    back: Any
-    pull: Any
+    offset: int
+    constrain: Any
+    unconstrain: Any
+    pull_back: Any
 
     def count(self, d: int) -> int:
         """Return the length of the flat vector."""
-        n = d + self.spare
+        n = d + self.offset
         return n if self.rank == 1 else n * (n + 1) // 2
 
     def shape(self, count: int) -> tuple[int, ...]:
         """Return the shape that a flat vector of this length maps onto."""
-        d = (count if self.rank == 1 else math.isqrt(2 * count)) - self.spare
+        d = (count if self.rank == 1 else math.isqrt(2 * count)) - self.offset
         if d < 1 or self.count(d) != count:
             raise ValueError(f"u has {count} numbers, which do not fill a triangle")
         return (d,) * self.rank
@@ -59,15 +60,16 @@ def _between(lower: float, upper: float, whole: bool) -> Any:
 
 def _interval_text(lower: Any, upper: Any, whole: bool) -> str:
     first, last = (end if isinstance(end, str) else f"{end:.16g}" for end in (lower, upper))
-    return f"{'an integer ' * whole}from {first} to {last}"
+    text = f"from {first} to {last}"
+    return f"an integer {text}" if whole else text
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Domain:
     """The values that a parameter or a point may take, or a condition on several parameters.
 
-    The ready-made domains, and those from `between`, can also map free numbers onto themselves.
-    That works under ``@njit`` too.
+    The ready-made domains, and those from `between`, also have a smooth map from unconstrained
+    parameters, for optimisers and samplers: see `constrain`. It works under ``@njit`` too.
 
     Parameters
     ----------
@@ -136,11 +138,11 @@ class Domain:
 
     @property
     def has_map(self) -> bool:
-        """Whether it can map free numbers onto itself."""
+        """Whether it has a map from unconstrained parameters."""
         return bool(self.array_map or (self.bounds and not self.whole))
 
     def __get__(self, dist: Any, owner: type | None = None) -> "Domain":
-        """As a distribution's `support`, have its parameters' values in place of their names."""
+        """Return a distribution's `support`, with parameters' values in place of their names."""
         if dist is None or self.accepts or not self.bounds:
             return self
 
@@ -151,11 +153,8 @@ class Domain:
         return self._with_ends(*[value(e) if isinstance(e, str) else e for e in self.bounds])
 
     def _with_ends(self, lower: Any, upper: Any) -> "Domain":
-        text = (
-            self.text
-            if np.broadcast(lower, upper).ndim
-            else _interval_text(lower, upper, self.whole)
-        )
+        are_arrays = np.broadcast(lower, upper).ndim > 0
+        text = self.text if are_arrays else _interval_text(lower, upper, self.whole)
         return dataclasses.replace(self, text=text, bounds=(lower, upper))
 
     def template(self) -> "Domain":
@@ -202,10 +201,8 @@ class Domain:
         """Raise `ValueError` unless all of an array belongs to the domain."""
         if not (accepted := self.contains(values)).all():
             index, where = arrays.first_index(~accepted)
-            found = np.broadcast_to(values, accepted.shape)[index] if not self.rank else ""
-            raise ValueError(
-                f"{name} must be {self.text}{f', not {found}' * (not self.rank)}{where}"
-            )
+            found = "" if self.rank else f", not {np.broadcast_to(values, accepted.shape)[index]}"
+            raise ValueError(f"{name} must be {self.text}{found}{where}")
 
     def _ends(self) -> dict[str, Any]:
         if not self.bounds or any(isinstance(end, str) for end in self.bounds):
@@ -216,7 +213,8 @@ class Domain:
         if self.whole:
             raise TypeError(f"no smooth map leads onto {self!r}")
         ends = self._ends()
-        if all(getattr(each, "dtype", None) == arrays.F32 for each in values.values()):
+        given = (value for name, value in values.items() if name != "jacobian")
+        if all(getattr(value, "dtype", None) == arrays.F32 for value in given):
             # A float32 result stays inside the ends as float32 has them.
             ends = {k: arrays.as_single(v) if type(v) is float else v for k, v in ends.items()}
         return evaluate(function, **values, **ends)
@@ -230,20 +228,23 @@ class Domain:
     def _to_array(self, maps: ArrayMap, u: NDArray[Any]) -> tuple[Any, Any]:
         if not u.ndim:
             raise ValueError("u must be a flat vector, not a number")
-        x, total = np.empty(u.shape[:-1] + maps.shape(u.shape[-1]), u.dtype), np.zeros(())
-        formula = formula_of(maps.to, VECTOR, Slot(Role.WRITE, maps.rank), Slot(Role.ADD))
-        apply(formula, [u, x, total], u.shape[:-1], u.dtype)
-        return x, total[()]
+        x = np.empty(u.shape[:-1] + maps.shape(u.shape[-1]), u.dtype)
+        formula = formula_of(maps.constrain, VECTOR, Slot(Role.WRITE, maps.rank), TOTAL)
+        if u.ndim == 1:  # an optimiser's case, which needs no loop over a batch
+            return x, np.float64(on_point(formula, u.dtype)((u, x)))
+        log_jacobian = np.zeros(())
+        apply(formula, [u, x, log_jacobian], u.shape[:-1], u.dtype)
+        return x, log_jacobian[()]
 
     def _from_array(self, maps: ArrayMap, x: NDArray[Any]) -> Floats:
         shape = self._batch(x, "x")
         u = np.empty((*shape, maps.count(x.shape[-1])), x.dtype)
-        formula = formula_of(maps.back, Slot(Role.READ, maps.rank), Slot(Role.WRITE, 1))
+        formula = formula_of(maps.unconstrain, Slot(Role.READ, maps.rank), Slot(Role.WRITE, 1))
         apply(formula, [x, u], shape, x.dtype)
         return u
 
     def constrain(self, u: ArrayLike) -> tuple[Floats, float]:
-        """Map free numbers onto the domain, and return ``(x, log_jacobian)``.
+        """Map unconstrained parameters onto the domain, and return ``(x, log_jacobian)``.
 
         For an interval, `u` is a number or an array, and the log-Jacobian is summed. Otherwise
         it is a flat vector, whose length sets the dimension. The Jacobian is then that of the
@@ -269,19 +270,25 @@ class Domain:
 
     def pull_back(self, u: ArrayLike, g: ArrayLike) -> Floats:
         """Return the gradient in `u` of ``f(x) + log_jacobian``, from f's gradient `g` in x."""
+        return self._pull_back(u, g, jacobian=1.0)
+
+    def _pull_back(self, u: Any, g: Any, jacobian: float) -> Floats:
+        """Return the gradient of ``f(x) + jacobian * log_jacobian``. Fits pass 0."""
         if (maps := self.array_map) is None:
-            return self._on_numbers(kernels.pull_from_interval, u=u, g=g)
+            return self._on_numbers(kernels.pull_back_interval, u=u, g=g, jacobian=jacobian)
         known: labels.Labels = {}
-        free, gradient = (
-            arrays.floats(labels.matched(known, "u", u, "u"), "u"),
-            self._matched(known, "g", g),
-        )
-        x, out = self._to_array(maps, free)[0], np.empty(free.shape, np.result_type(free, gradient))
-        if gradient.shape != x.shape:
-            raise ValueError(f"g has shape {gradient.shape}, but x has shape {x.shape}")
+        u = arrays.floats(labels.matched(known, "u", u, "u"), "u")
+        g = self._matched(known, "g", g)
+        x = self._to_array(maps, u)[0]
+        if g.shape != x.shape:
+            raise ValueError(f"g has shape {g.shape}, but x has shape {x.shape}")
+        out = np.empty(u.shape, np.result_type(u, g))
         item = Slot(Role.READ, maps.rank)
-        formula = formula_of(maps.pull, VECTOR, item, item, Slot(Role.WRITE, 1))
-        apply(formula, [free, x, gradient, out], free.shape[:-1], out.dtype)
+        formula = formula_of(maps.pull_back, VECTOR, item, item, NUMBER, Slot(Role.WRITE, 1))
+        if u.ndim == 1 and u.dtype == g.dtype:
+            on_point(formula, u.dtype)((u, x, g, jacobian, out))
+        else:
+            apply(formula, [u, x, g, np.array(jacobian), out], u.shape[:-1], out.dtype)
         return out
 
 
@@ -297,10 +304,10 @@ INTEGER = Domain(kernels.is_whole, "an integer", bounds=_LINE, whole=True)
 COUNT = Domain(_between(*_HALF_LINE, True), "a count", bounds=_HALF_LINE, whole=True)
 
 
-def _of_arrays(name: str, text: str, rank: int, spare: int) -> Domain:
-    maps = [getattr(kernels, f"{verb}_{name}") for verb in ("to", "from", "pull_from")]
+def _of_arrays(name: str, text: str, rank: int, offset: int) -> Domain:
+    maps = [getattr(kernels, f"{prefix}_{name}") for prefix in ("to", "from", "pull_back")]
     accepts = getattr(kernels, f"is_{name}", None)
-    return Domain(accepts, text, array_map=ArrayMap(rank, spare, *maps))
+    return Domain(accepts, text, array_map=ArrayMap(rank, offset, *maps))
 
 
 SIMPLEX = _of_arrays("simplex", "shares that add up to 1", 1, -1)

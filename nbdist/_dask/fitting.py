@@ -16,7 +16,7 @@ def _call(held: list[Any], *args: Any) -> Any:
 
 
 class Blocks(NamedTuple):
-    """The promise of each block of whole rows, and of its weights or None."""
+    """The delayed blocks of whole rows, and those of their weights or None."""
 
     x: list[Any]
     weights: list[Any]
@@ -31,7 +31,7 @@ class Blocks(NamedTuple):
 
 
 def parts(x: Any, weights: Any) -> Blocks:
-    """Cut rows and their weights alike."""
+    """Return the rows and their weights in matching blocks."""
     x = blocks.whole_points(x, x.ndim - 1)
     if weights is None:
         return Blocks(list(x.to_delayed().flat), [None] * x.npartitions)

@@ -1,14 +1,11 @@
-"""Maximum likelihood: the driver, the optimisers, and each family's own method."""
+"""Maximum likelihood.
 
-# Each of these registers its families' methods.
-from nbdist._fit import (  # noqa: F401
-    counts,
-    lkj_cholesky,
-    matrix,
-    positive,
-    proportions,
-    truncated_normal,
-    wishart,
-)
-from nbdist._fit.elliptical import fitting as _elliptical  # noqa: F401
-from nbdist._fit.skew import fitting, t_fitting  # noqa: F401
+`driver` checks the data, and calls the method that a family has registered with `fits`. Those are
+in `families`, `elliptical` and `skew`; a family that has none gets `generic`. A method receives
+`rows.Rows` if it streams, and otherwise a `sample.Sample`. It maximises by `optimize` or by `em`.
+"""
+
+# Importing these registers their methods.
+from nbdist._fit import families  # noqa: F401
+from nbdist._fit.elliptical import fitting  # noqa: F401
+from nbdist._fit.skew import normal, t  # noqa: F401

@@ -1,4 +1,4 @@
-"""Maximum likelihood: check the input, run the family's method, and report what it found."""
+"""`Distribution.fit`: check the arguments, run the family's method, and report what it found."""
 
 import inspect
 import math
@@ -15,9 +15,12 @@ from nbdist._core.members import Dimension, MatrixParameter, Parameter, Singular
 from nbdist._core.wiring import Argument, wiring
 from nbdist._engine import labels
 from nbdist._engine.arrays import F64
-from nbdist._fit import general, progress
+from nbdist._fit import progress
+from nbdist._fit.data import Data
+from nbdist._fit.estimate import Estimate, Values
+from nbdist._fit.generic import fitting as generic
 from nbdist._fit.rows import Rows
-from nbdist._fit.sample import Found, Sample, Values
+from nbdist._fit.sample import Sample
 
 M = TypeVar("M", bound=Callable[..., Any])
 
@@ -27,7 +30,7 @@ class FitWarning(UserWarning, RuntimeWarning):
 
 
 class Method(NamedTuple):
-    """A way to fit, and the class that it was written for."""
+    """A fitting function, and the family that it was written for."""
 
     function: Callable[..., Any]
     family: Any
@@ -35,12 +38,12 @@ class Method(NamedTuple):
 
 
 def fits(*families: Any, streams: bool = False) -> Callable[[M], M]:
-    """Make a function the method by which ``fit`` finds some families' parameters.
+    """Register a function as the method by which ``fit`` estimates some families' parameters.
 
     It is called as ``method(family, sample, fixed)``, and returns the free parameters by name.
     ``sample.x`` has the checked rows, ``sample.mean(values)`` averages over them with their
-    weights, and `fixed` has the pinned parameters. Its keyword-only arguments become options of
-    ``fit``. With `streams`, which is for nbdist's own methods, it gets `Rows` for the sample.
+    weights, and `fixed` has the fixed parameters. Its keyword-only arguments become options of
+    ``fit``. `streams` is for nbdist's own methods, which then read the data a slab at a time.
     """
 
     def decorate(function: M) -> M:
@@ -51,20 +54,39 @@ def fits(*families: Any, streams: bool = False) -> Callable[[M], M]:
     return decorate
 
 
-def _method(cls: Any) -> Method:
-    """Return the method that a class inherits, unless it has changed the law since."""
+def _method_of(cls: Any) -> Method:
+    """Return a class's registered method, unless it inherited that and then changed the law."""
     method = getattr(cls, "_fit_method", None)
-    facts = "kernels", "_members", "support", "constraints"
-    if method and all(getattr(cls, k) == getattr(method.family, k) for k in facts):
+    law = "kernels", "_members", "support", "constraints"
+    if method and all(getattr(cls, k) == getattr(method.family, k) for k in law):
         return method
     if not has_kernel(cls, "score"):
         raise TypeError(
             f"{cls.__name__} cannot be fitted, as it has no score kernel and no method from fits"
         )
-    return Method(general.fit, cls)
+    return Method(generic.fit, cls)
 
 
-def _pinned(family: Any, lengths: dict[str, int], given: Values) -> Values:
+def _set_by_constructor(cls: Any, given: Values) -> Values:
+    """Return the parameters that a handwritten constructor fixes, as a Cauchy's does a t's df."""
+    free = [k for k, member in cls._members.items() if member.has_gradient and k not in given]
+    if (wired := wiring(cls)) is None:
+        derived = [k for k in free if k not in arguments(cls)]
+    else:
+        passed = [each.name for each in wired.values() if isinstance(each, Argument)]
+        derived = [k for k in free if passed.count(getattr(wired[k], "name", "")) > 1]
+    if derived:
+        raise TypeError(
+            f"{cls.__name__} cannot be fitted, as its constructor derives {derived[0]} from others"
+        )
+    return {
+        name: value
+        for name, value in (wired or {}).items()
+        if name != "singular" and not isinstance(value, Argument)
+    }
+
+
+def _checked(family: Any, lengths: dict[str, int], given: Values) -> Values:
     """Check the fixed parameters, and return them in float64 with the dimensions that x gives."""
     members = family._members
     modes = next((m.choices for m in members.values() if isinstance(m, Singular)), ())
@@ -73,33 +95,12 @@ def _pinned(family: Any, lengths: dict[str, int], given: Values) -> Values:
         member = members[name]
         value = member.take(value, "subspace" if "subspace" in modes else "raise")
         shape = (member.describe(value) or [()])[0]
-        wanted = tuple(
-            lengths.get(axis, n)
-            for axis, n in zip(member.axes, shape[-len(member.axes) :], strict=False)
-        )
+        axes = zip(member.axes, shape[-len(member.axes) :], strict=False)
+        wanted = tuple(lengths.get(axis, n) for axis, n in axes)
         if member.slot and shape != wanted:
             raise ValueError(f"{name} has shape {shape}, but x calls for shape {wanted}")
         fixed[name] = member.cast(value, F64)
     return fixed
-
-
-def _set_by_constructor(cls: Any, given: Values) -> Values:
-    """Return the parameters that a handwritten constructor fixes, as a Cauchy's does a t's df."""
-    free = [k for k, member in cls._members.items() if member.has_gradient and k not in given]
-    if (wired := wiring(cls)) is None:
-        unknown = [k for k in free if k not in arguments(cls)]
-    else:
-        passed = [each.name for each in wired.values() if isinstance(each, Argument)]
-        unknown = [k for k in free if passed.count(getattr(wired[k], "name", "")) > 1]
-    if unknown:
-        raise TypeError(
-            f"{cls.__name__} cannot be fitted, as its constructor derives {unknown[0]} from others"
-        )
-    return {
-        name: value
-        for name, value in (wired or {}).items()
-        if name != "singular" and not isinstance(value, Argument)
-    }
 
 
 def _fewest_rows(family: Any, lengths: dict[str, int], fixed: Values) -> int:
@@ -111,58 +112,67 @@ def _fewest_rows(family: Any, lengths: dict[str, int], fixed: Values) -> int:
     return max(1, len(free) - len(sides) + max((-(-d * d // size) for d in sides), default=0))
 
 
-def reported(name: str, shown: bool, work: Callable[[], tuple[Any, str]]) -> Any:
-    """Do a fit's work under its progress bar, and warn its caller of the cause that it gives."""
-    with progress.shown(name, shown), np.errstate(all="ignore"):
-        dist, cause = work()
-    if cause:
-        warnings.warn(f"{name}: {cause}", FitWarning, stacklevel=3)
-    return dist
+def _require_rows(data: Data, fewest: int) -> None:
+    if data.size < fewest:
+        hint = ", or a ridge=" if isinstance(data, Rows) and fewest > 3 else ""
+        raise ValueError(
+            f"too few rows: x has {data.count} with a positive weight, and needs {fewest}{hint}"
+        )
 
 
 def fit(
-    cls: Any, x: Any, weights: Any, given: Values, way: Method | None = None
+    cls: Any, x: Any, weights: Any, keywords: Values, method: Method | None = None
 ) -> tuple[Any, str]:
-    """Fit a class to data, as `Distribution.fit` describes. Also return a cause for a warning."""
-    (method, family, streams), given, members = way or _method(cls), dict(given), cls._members
-    accepted = inspect.signature(method).parameters.values()
-    options = {
-        p.name: given.pop(p.name) for p in accepted if p.kind is p.KEYWORD_ONLY and p.name in given
-    }
-    mode = (
-        {"singular": given.pop("singular")} if "singular" in given.keys() & members.keys() else {}
-    )
+    """Return the distribution that `Distribution.fit` describes, and a warning or "".
+
+    A `method` is used in place of the class's own, and must check the number of rows itself.
+    """
+    (function, family, streams), members = method or _method_of(cls), cls._members
+
+    # A keyword is an option of the method, the rule for singular matrices, or a fixed parameter.
+    given, signature = dict(keywords), inspect.signature(function).parameters
+    offered = [name for name, each in signature.items() if each.kind is each.KEYWORD_ONLY]
+    options = {name: given.pop(name) for name in offered if name in given}
+    singular = {name: given.pop(name) for name in given.keys() & members.keys() & {"singular"}}
     for name in given.keys() - members.keys():
         listed = ", ".join(k for k, member in members.items() if not isinstance(member, Singular))
         raise TypeError(f"{cls.__name__} has no parameter {name!r} to fix, only {listed}")
-
     given = _set_by_constructor(cls, given) | given
 
-    # A factored matrix sets the order of the columns, and failing that the data does.
-    factored = {name: value for name, value in given.items() if isinstance(value, Covariance)}
+    # A fixed `Covariance` sets the order of the columns. Failing that, the data do.
     known: labels.Labels = {}
-    match_labels(cls, known, factored)
+    match_labels(cls, known, {k: v for k, v in given.items() if isinstance(v, Covariance)})
     x = labels.matched(known, "x", x, cls.event_axes)
-    data = x, labels.matched(known, "weights", weights), cls.event_axes
-    offered = any(p.name == "missing" for p in accepted)
-    missing = bool(options.get("missing")) if offered else None
-    sample = Rows.of(*data, missing, known.get("d")) if streams else Sample.of(*data)
+    weights = labels.matched(known, "weights", weights)
+    data: Data
+    if streams:
+        missing = bool(options.get("missing")) if "missing" in offered else None
+        data = Rows.of(x, weights, cls.event_axes, missing, labels.names(known, "d"))
+    else:
+        data = Sample.of(x, weights, cls.event_axes)
     known = labels.of_points(known)
-    lengths = dict(zip(cls.event_axes, sample.event_shape, strict=True))
-    fixed = _pinned(cls, lengths, match_labels(cls, known, given))
-    eased = streams and (options.get("ridge") or options.get("factors") or way)
-    if sample.rows < (fewest := min(_fewest_rows(cls, lengths, fixed), 2 if eased else math.inf)):
-        count, hint = sample.count_kept, ", or a ridge=" * (streams and fewest > 3)
-        raise ValueError(
-            f"too few rows: x has {count} with a positive weight, and needs {fewest}{hint}"
-        )
-    values, cause = {}, ""
+    lengths = dict(zip(cls.event_axes, data.event_shape, strict=True))
+    fixed = _checked(cls, lengths, match_labels(cls, known, given))
+
+    fewest = _fewest_rows(cls, lengths, fixed)
+    is_regularized = streams and (options.get("ridge") or options.get("factors"))
+    _require_rows(data, min(fewest, 2) if is_regularized or method else fewest)
+    values, warning = {}, ""
     if any(member.has_gradient and name not in fixed for name, member in members.items()):
-        found = method(family, sample, fixed, **options)
-        values, cause = found if isinstance(found, Found) else (found, "")
+        found = function(family, data, fixed, **options)
+        values, warning = found if isinstance(found, Estimate) else (found, "")
     # A Python float would let float32 points be scored in float32.
     values = {
         k: members[k].cast(v, F64) if isinstance(members[k], Parameter) else v
         for k, v in values.items()
     }
-    return cls._build(values | fixed | mode, known), cause
+    return cls._build(values | fixed | singular, known), warning
+
+
+def reported(name: str, show_progress: bool, work: Callable[[], tuple[Any, str]]) -> Any:
+    """Return the distribution that ``work()`` fits, and issue its warning to the user's code."""
+    with progress.shown(name, show_progress), np.errstate(all="ignore"):
+        dist, warning = work()
+    if warning:
+        warnings.warn(f"{name}: {warning}", FitWarning, stacklevel=3)
+    return dist

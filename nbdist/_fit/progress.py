@@ -17,7 +17,7 @@ def _new_bar(name: str) -> Any:
 
 @contextlib.contextmanager
 def shown(name: str, wanted: bool) -> Iterator[None]:
-    """Show a bar meanwhile, if one is wanted, and otherwise none."""
+    """Make a new bar the current one inside the block, or hide any bar if none is `wanted`."""
     with _new_bar(name) if wanted else contextlib.nullcontext() as bar:
         token = _bar.set(bar)
         try:
@@ -33,6 +33,6 @@ def advance(passes: float = 1.0) -> None:
 
 
 def note(text: str) -> None:
-    """Show how near the end is."""
+    """Show a measure of convergence beside the bar."""
     if (bar := _bar.get()) is not None:
         bar.set_postfix_str(text, refresh=False)

@@ -1,1 +1,1 @@
-"""The normal and the t: closed forms, EM and factor analysis."""
+"""Fit one normal or t."""

@@ -1,1 +1,1 @@
-"""Mixtures of normals or t's, by EM from several starts."""
+"""Fit a mixture of normals or t's."""

@@ -7,10 +7,12 @@ import numpy as np
 
 from nbdist._engine import labels
 from nbdist._engine.arrays import F64, Floats
-from nbdist._fit.elliptical.em import Model
+from nbdist._fit.em.iteration import Run
+from nbdist._fit.em.step import Model
+from nbdist._fit.estimate import join_warnings
 from nbdist._fit.mixture import starts
+from nbdist._fit.mixture.algorithm import MixtureEM
 from nbdist._fit.mixture.regularization import Regularizer, State, factored
-from nbdist._fit.mixture.runs import Problem, Run
 from nbdist._fit.rows import Rows
 from nbdist.distributions.multivariate.multivariate_normal import MultivariateNormal
 from nbdist.distributions.multivariate.multivariate_t import MultivariateT
@@ -41,24 +43,22 @@ def _check_init(cls: Any, init: Any, k: Any, family: Any) -> tuple[int, Any]:
     return len(init.proportions), own if family is None else family
 
 
-def _from_init(init: Any, problem: Problem, origin: Floats, unit: float) -> Model:
+def _from_init(init: Any, em: MixtureEM, origin: Floats, unit: float) -> Model:
+    """Return a user's mixture as a model for the rows ``x / unit - origin``."""
     components, k, d = init.components.astype(F64), len(init.proportions), len(origin)
     if init.event_shape:
         loc, scale = (
-            getattr(components, name) for name in (components._centre, components._matrix)
+            getattr(components, components._centre),
+            getattr(components, components._matrix),
         )
     else:
-        loc, scale = (
-            components.loc[..., None] / unit,
-            (components.scale[..., None, None] / unit) ** 2,
-        )
+        loc = components.loc[..., None] / unit
+        scale = (components.scale[..., None, None] / unit) ** 2
     loc = loc - origin + np.zeros((k, d))
     matrices = np.array(np.broadcast_to(scale, (k, d, d)))
     if np.any((cov := factored(matrices)).rank < d):
-        cov = problem.regularizer.apply(matrices, loc, init.proportions * problem.size, State())[1]
-    df = (
-        None if problem.spread is None else getattr(components, "df", starts.FIRST_DF) + np.zeros(k)
-    )
+        cov = em.regularizer.apply(matrices, loc, init.proportions * em.size, State())[1]
+    df = None if em.spread is None else getattr(components, "df", starts.FIRST_DF) + np.zeros(k)
     return Model(init.proportions.astype(F64), loc, cov, df)
 
 
@@ -71,23 +71,23 @@ def _rows(
     known: labels.Labels = labels.of_points(init.components._labels) if init else {}
     x = labels.matched(known, "x", x, family.event_axes)
     weights = labels.matched(known, "weights", weights)
-    rows = Rows.of(x, weights, family.event_axes, bool(missing), known.get("d"))
+    rows = Rows.of(x, weights, family.event_axes, bool(missing), labels.names(known, "d"))
     if init and init.event_shape != rows.event_shape:
         raise ValueError(f"a row of x has shape {rows.event_shape}, not init's {init.event_shape}")
     return rows, labels.of_points(known)
 
 
-def _causes(run: Run, tol: float) -> str:
-    """Return what the user must know."""
-    causes = [run.scarcity.cause() if run.scarcity else ""]
-    if run.has_collapsed:
-        causes.append(
+def _warning(run: Run, rows: Rows, tol: float) -> str:
+    """Return why a finished run is not an ordinary maximum, or ""."""
+    warnings = [run.shrinkage.warning(rows) if run.shrinkage else ""]
+    if starts.has_collapsed(run):
+        warnings.append(
             f"component {np.argmax(run.state.collapsed)} has collapsed on tied values, or on rows"
             " in one plane, so it was widened: try a smaller k, or leave out discrete columns"
         )
     if not run.change < tol:
-        causes.append(f"EM did not converge in max_iter={run.steps} steps")
-    return "; ".join(filter(None, causes))
+        warnings.append(f"EM did not converge in max_iter={run.steps} steps")
+    return join_warnings(*warnings)
 
 
 def fit(
@@ -104,30 +104,32 @@ def fit(
     tol: float,
     missing: bool,
 ) -> tuple[Any, str]:
-    """Return the mixture that `Mixture.fit` describes, and the cause for a warning."""
-    (k, family), max_iter = _check_init(cls, init, k, family), _count("max_iter", max_iter)
+    """Return the mixture that `Mixture.fit` describes, and a warning or ""."""
+    k, family = _check_init(cls, init, k, family)
+    max_iter = _count("max_iter", max_iter)
     if not any(family is each for each in _FAMILIES):
         names = ", ".join(each.__name__ for each in _FAMILIES)
         raise TypeError(f"family must be one of {names}, not {family!r}")
     if not tol >= 0:
         raise ValueError(f"tol must not be negative, but is {tol!r}")
     rows, known = _rows(x, weights, family, init, missing)
-    if (n := rows.count_kept) < (1 if init else k):
+    if (n := rows.count) < (1 if init else k):
         raise ValueError(f"too few rows: x has {n} with a positive weight, and needs {k}")
-    rows, unit = (rows, 1.0) if family.event_axes else rows.as_column(1e140)
+
+    rows, unit = (rows, 1.0) if family.event_axes else rows.as_column()
     rows, origin = rows.near_origin()
     is_t = "df" in family._members
-    spread = rows.bulk(1e300)[1] if is_t else None
-    problem = Problem(rows, rows.rows, Regularizer.of(rows, ridge), spread)
+    spread = rows.centre_and_spread(1e300)[1] if is_t else None
+    em = MixtureEM(rows, rows.size, Regularizer.of(rows, ridge), spread)
     if init:
-        run = starts.given(problem, _from_init(init, problem, origin, unit), max_iter, tol)
+        run = starts.given(em, _from_init(init, em, origin, unit), max_iter, tol)
     else:
-        run = starts.best(problem, k, np.random.default_rng(rng), max_iter, tol)
-    run = problem.advance(run, max_iter, tol)
-    model, cause = run.model, _causes(run, tol)
-    loc, scale = model.loc + origin, model.scale
+        run = starts.best(em, k, np.random.default_rng(rng), max_iter, tol)
+    run = em.advance(run, max_iter, tol)
+
+    loc, scale = run.model.loc + origin, run.model.scale
     if not family.event_axes:
         loc, scale = loc[:, 0] * unit, np.sqrt(scale.variances[:, 0]) * unit
-    values = dict(zip(family._members, [model.df] * is_t + [loc, scale], strict=False))
-    components = family._build(values, known)
-    return cls(model.proportions, components), cause
+    values = (run.model.df, loc, scale) if is_t else (loc, scale)
+    components = family._build(dict(zip(family._members, values, strict=False)), known)
+    return cls(run.model.proportions, components), _warning(run, rows, tol)

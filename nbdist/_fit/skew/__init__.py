@@ -1,1 +1,1 @@
-"""The skew normals and the skew-t."""
+"""Fit the skew normals and skew-t's."""

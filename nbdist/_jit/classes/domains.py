@@ -1,4 +1,4 @@
-"""A domain's maps in compiled code."""
+"""`Domain.between`, and a domain's `constrain`, `unconstrain` and `pull_back`, in compiled code."""
 
 import functools
 import inspect
@@ -11,7 +11,7 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 
 from nbdist._core.domains import ArrayMap, Domain
 from nbdist._jit import Array, Real, kernel, like, select, strong, zero
-from nbdist._jit.calls import Call, bound_method, on_cuda, primitive
+from nbdist._jit.calls import Call, bound_method, on_cuda
 from nbdist._jit.classes.grids import joint_shape
 from nbdist._jit.classes.types import DomainType, member
 from nbdist._jit.compiler import call, forward
@@ -21,81 +21,11 @@ from nbdist._jit.scratch import fill_nan
 from nbdist.kernels.shared import domains
 from nbdist.kernels.special.elementary import NAN
 
-_VERBS = "constrain", "unconstrain", "pull_back"
-
-
-@kernel
-def _on_interval(function: Any, domain: Any, *numbers: Real) -> Real:
-    unit = strong(zero(*numbers))
-    lower, upper = member(domain, "lower"), member(domain, "upper")
-    return select(lower < upper, function(*numbers, like(unit, lower), like(unit, upper)), NAN)
-
-
-@kernel
-def _constrain_number(domain: Any, given: Real) -> tuple[Real, float]:
-    u = strong(given)
-    log_jacobian = _on_interval(domains.interval_log_jacobian, domain, u)
-    return _on_interval(domains.to_interval, domain, u), np.float64(log_jacobian)
+_METHODS = "constrain", "unconstrain", "pull_back"
 
 
 @kernel(allocates=True)
-def _constrain_numbers(domain: Any, u: Array) -> tuple[Array, float]:
-    x, total = np.empty(u.shape, type(strong(zero(u)))), np.float64(0)
-    for index in np.ndindex(u.shape):
-        x[index], log_jacobian = _constrain_number(domain, u[index])
-        total += log_jacobian
-    return x, total
-
-
-@kernel
-def _pull_number(domain: Any, u: Real, g: Real) -> Real:
-    unit = strong(zero(u, g))
-    return _on_interval(domains.pull_from_interval, domain, like(unit, u), like(unit, g))
-
-
-@kernel(allocates=True)
-def _pull_numbers(domain: Any, u: Array, g: Array) -> Array:
-    if u.shape != g.shape:
-        raise ValueError("u and g differ in shape")
-    out = np.empty(u.shape, type(strong(zero(u, g))))
-    for index in np.ndindex(u.shape):
-        out[index] = _pull_number(domain, u[index], g[index])
-    return out
-
-
-@functools.cache
-def _for_interval(accepts: Any, on_array: bool) -> tuple[Any, ...]:
-    """Return the three verbs for an interval, on a number or on an array."""
-    test = accepts or domains.is_finite
-
-    @wrapping(test)
-    def unconstrain_number(domain: Any, given: Real) -> Real:
-        x = strong(given)
-        return select(test(x), _on_interval(domains.from_interval, domain, x), NAN)
-
-    @wrapping(test, allocates=True)
-    def unconstrain_numbers(domain: Any, x: Array) -> Array:
-        u = np.empty(x.shape, type(strong(zero(x))))
-        for index in np.ndindex(x.shape):
-            u[index] = unconstrain_number(domain, x[index])
-        return u
-
-    if on_array:
-        return _constrain_numbers, unconstrain_numbers, _pull_numbers
-    return _constrain_number, unconstrain_number, _pull_number
-
-
-_INTERVAL = DomainType(Domain.between("lower", "upper"))
-
-
-@primitive(lambda *_: Call(_INTERVAL, lambda c, b, *ends: c.make_tuple(b, _INTERVAL.state, ends)))
-def _interval(lower: float, upper: float) -> Domain:
-    """Return the interval between two float64 numbers."""
-    return Domain.between(lower, upper)
-
-
-@kernel(allocates=True)
-def _own(end: Array) -> Array:
+def _float64_copy(end: Array) -> Array:
     return end.copy().astype(np.float64)
 
 
@@ -114,7 +44,9 @@ def type_between(context: Any, lower: Any, upper: Any, whole: types.Type) -> Cal
         raise errors.TypingError("write whole= as True or False")
     is_whole = isinstance(whole, types.BooleanLiteral) and whole.literal_value
     ty = DomainType(Domain.between("lower", "upper", is_whole), ndims)
-    copies = [ndim and call(_own, context, end) for end, ndim in zip(given, ndims, strict=True)]
+    copies = [
+        ndim and call(_float64_copy, context, end) for end, ndim in zip(given, ndims, strict=True)
+    ]
 
     def emit(context: Any, builder: Any, *values: Any) -> Any:
         ends = [
@@ -128,118 +60,169 @@ def type_between(context: Any, lower: Any, upper: Any, whole: types.Type) -> Cal
     return Call(ty, emit)
 
 
+# An interval's three maps on one number have one signature, so that one loop serves them all:
+# ``function(ends, value, gradient)`` returns the result and a log-Jacobian.
+
+
+@kernel
+def _on_interval(function: Any, ends: Any, *numbers: Real) -> Real:
+    """Return ``function(*numbers, lower, upper)``, or NaN if the ends are out of order."""
+    (lower, upper), model = ends, zero(*numbers)
+    return select(lower < upper, function(*numbers, like(model, lower), like(model, upper)), NAN)
+
+
+@kernel
+def _constrain(ends: Any, given: Real, _: Real) -> tuple[Real, float]:
+    u = strong(given)
+    log_jacobian = _on_interval(domains.interval_log_jacobian, ends, u)
+    return _on_interval(domains.to_interval, ends, u), np.float64(log_jacobian)
+
+
+def _unconstrain(accepts: Any) -> Any:
+    @wrapping(accepts, simd=False)
+    def inverse(ends: Any, given: Real, _: Real) -> tuple[Real, float]:
+        x = strong(given)
+        return select(accepts(x), _on_interval(domains.from_interval, ends, x), NAN), np.float64(0)
+
+    return inverse
+
+
+@kernel
+def _pull_back(ends: Any, u: Real, g: Real) -> tuple[Real, float]:
+    model = strong(zero(u, g))
+    numbers = like(model, u), like(model, g), like(model, 1.0)
+    return _on_interval(domains.pull_back_interval, ends, *numbers), np.float64(0)
+
+
 @kernel(allocates=True)
-def _broadcast(domain: Any, given: Array | Real) -> tuple[Array, Array, Array]:
+def _broadcast(ends: Any, given: Array | Real) -> tuple[Any, Array]:
     """Return an interval's ends and some values, in the shape that they broadcast to."""
-    lower, upper = np.asarray(member(domain, "lower")), np.asarray(member(domain, "upper"))
+    lower, upper = np.asarray(ends[0]), np.asarray(ends[1])
     values = np.asarray(given).astype(np.float64)
     shape = joint_shape(lower.shape, upper.shape, values.shape)
-    return (
-        np.broadcast_to(lower, shape),
-        np.broadcast_to(upper, shape),
-        np.broadcast_to(values, shape),
-    )
+    ends = np.broadcast_to(lower, shape), np.broadcast_to(upper, shape)
+    return ends, np.broadcast_to(values, shape)
 
 
-@kernel(allocates=True)
-def _constrain_each(domain: Any, given: Array | Real) -> tuple[Array, float]:
-    lower, upper, u = _broadcast(domain, given)
-    x, total = np.empty(u.shape), np.float64(0)
-    for index in np.ndindex(u.shape):
-        x[index], log_jacobian = _constrain_number(_interval(lower[index], upper[index]), u[index])
-        total += log_jacobian
-    return x, total
+def _elementwise(function: Any, ends_vary: bool) -> Any:
+    """Return one of those maps for arrays. It sums the log-Jacobians."""
 
+    @wrapping(function, tag=ends_vary, allocates=True)
+    def mapped(ends: Any, values: Array, g: Array) -> tuple[Array, float]:
+        if values.shape != g.shape:
+            raise ValueError("u and g differ in shape")
+        out = np.empty(values.shape, type(strong(zero(values, g))))
+        total = np.float64(0)
+        for index in np.ndindex(values.shape):
+            if ends_vary:  # noqa: SIM108 (Numba prunes a statement, but not an expression)
+                own = ends[0][index], ends[1][index]
+            else:
+                own = ends
+            out[index], log_jacobian = function(own, values[index], g[index])
+            total += log_jacobian
+        return out, total
 
-@kernel(allocates=True)
-def _unconstrain_each(domain: Any, given: Array | Real) -> Array:
-    lower, upper, x = _broadcast(domain, given)
-    u = np.empty(x.shape)
-    for index in np.ndindex(x.shape):
-        u[index] = _on_interval(
-            domains.from_interval, _interval(lower[index], upper[index]), x[index]
-        )
-    return u
-
-
-@kernel(allocates=True)
-def _pull_each(domain: Any, given: Array | Real, g: Array) -> Array:
-    lower, upper, u = _broadcast(domain, given)
-    if u.shape != g.shape:
-        raise ValueError("the shape of g does not fit u and the ends")
-    out = np.empty(u.shape)
-    for index in np.ndindex(u.shape):
-        out[index] = _pull_number(_interval(lower[index], upper[index]), u[index], g[index])
-    return out
+    return mapped
 
 
 @functools.cache
-def _for_arrays(maps: ArrayMap, accepts: Any) -> tuple[Any, ...]:
-    """Return the three verbs for a domain of vectors or matrices."""
-    rank, spare, to, back, pull = maps
-    square, tested = rank == 2, accepts is not None
+def _interval_methods(accepts: Any, on_arrays: bool, ends_vary: bool) -> tuple[Any, ...]:
+    """Return the methods of an interval, for numbers or arrays. Its ends may be arrays too."""
+    maps = [_constrain, _unconstrain(accepts or domains.is_finite), _pull_back]
+    to, inverse, chain_rule = (_elementwise(f, ends_vary) if on_arrays else f for f in maps)
+    method = wrapping(inverse, allocates=on_arrays)
 
-    def verb(function: Any) -> Any:
+    @method
+    def operands(domain: Any, given: Array | Real) -> tuple[Any, Array | Real]:
+        ends = member(domain, "lower"), member(domain, "upper")
+        if ends_vary:
+            return _broadcast(ends, given)
+        return ends, given
+
+    @method
+    def constrain(domain: Any, given: Array | Real) -> tuple[Array | Real, float]:
+        ends, u = operands(domain, given)
+        return to(ends, u, u)
+
+    @method
+    def unconstrain(domain: Any, given: Array | Real) -> Array | Real:
+        ends, x = operands(domain, given)
+        return inverse(ends, x, x)[0]
+
+    @method
+    def pull_back(domain: Any, given: Array | Real, g: Array | Real) -> Array | Real:
+        ends, u = operands(domain, given)
+        return chain_rule(ends, u, g)[0]
+
+    return constrain, unconstrain, pull_back
+
+
+@functools.cache
+def _array_methods(maps: ArrayMap, accepts: Any) -> tuple[Any, ...]:
+    """Return the methods of a domain of vectors or matrices."""
+    rank, offset, to, inverse, chain_rule = maps
+    square, has_test = rank == 2, accepts is not None
+
+    def method(function: Any) -> Any:
         return kernel(allocates=True)(named(function, to))
 
-    @verb
+    @method
     def constrain(domain: Any, u: Array) -> tuple[Array, float]:
         n = int(math.sqrt(2 * len(u))) if square else len(u)
-        if n - spare < 1 or (square and n * (n + 1) != 2 * len(u)):
+        if n - offset < 1 or (square and n * (n + 1) != 2 * len(u)):
             raise ValueError("the numbers in u do not fill a triangle")
-        x = np.empty((n - spare, n - spare)[:rank], type(strong(zero(u))))
+        x = np.empty((n - offset, n - offset)[:rank], type(strong(zero(u))))
         return x, np.float64(to(u.astype(x.dtype), x))
 
-    @verb
+    @method
     def unconstrain(domain: Any, given: Array) -> Array:
         if not len(given) or len(given) != given.shape[-1]:
             raise ValueError("x is empty, or not square")
-        x, n = given.astype(type(strong(zero(given)))), len(given) + spare
+        x, n = given.astype(type(strong(zero(given)))), len(given) + offset
         u = np.empty(n * (n + 1) // 2 if square else n, x.dtype)
-        back(x, u)
-        if tested:  # noqa: SIM108 (Numba prunes a statement, but not an expression)
-            proper = accepts(x, 0.0)
+        inverse(x, u)
+        if has_test:  # noqa: SIM108 (Numba prunes a statement, but not an expression)
+            valid = accepts(x, 0.0)
         else:
-            proper = np.isfinite(u).all()
-        if not proper:
+            valid = np.isfinite(u).all()
+        if not valid:
             fill_nan(u)
         return u
 
-    @verb
+    @method
     def pull_back(domain: Any, u: Array, g: Array) -> Array:
         x = constrain(domain, u)[0]
         if x.shape != g.shape:
             raise ValueError("the shape of g does not fit u")
         out = np.empty(len(u), type(zero(x, g)))
-        pull(u.astype(x.dtype), x, g, out)
+        chain_rule(u.astype(x.dtype), x, g, like(x, 1.0), out)
         return out
 
     return constrain, unconstrain, pull_back
 
 
-def _type_verb(name: str, context: Any, ty: DomainType, *args: types.Type) -> Call:
+def _type_method(name: str, context: Any, ty: DomainType, *args: types.Type) -> Call:
     domain, ranks = ty.domain, [getattr(arg, "ndim", 0) for arg in args]
     if not domain.has_map:
         raise errors.TypingError(f"no map leads onto {domain!r}")
-    if any((*ranks, *ty.ndims)) and on_cuda(context):
+    on_arrays = any((*ranks, *ty.ndims))
+    if on_arrays and on_cuda(context):
         raise errors.TypingError(f"in a CUDA kernel, {name} takes a number")
     if maps := domain.array_map:
         wanted = {"constrain": [1], "unconstrain": [maps.rank], "pull_back": [1, maps.rank]}[name]
-        verbs = _for_arrays(maps, domain.accepts)
-    elif any(ty.ndims):
-        wanted = [ranks[0], max(ranks[0], *ty.ndims)][: len(args)]
-        verbs = _constrain_each, _unconstrain_each, _pull_each
+        methods = _array_methods(maps, domain.accepts)
     else:
-        wanted, verbs = ranks[:1] * len(args), _for_interval(domain.accepts, ranks[0] > 0)
+        wanted = [ranks[0], max(ranks[0], *ty.ndims)][: len(args)]
+        methods = _interval_methods(domain.accepts, on_arrays, any(ty.ndims))
     if ranks != wanted or not all(number_type(getattr(arg, "dtype", arg)) for arg in args):
         raise errors.TypingError(f"{name} takes real arguments with {wanted} axes, not {args}")
-    return forward(verbs[_VERBS.index(name)], context, ty, *args)
+    return forward(methods[_METHODS.index(name)], context, ty, *args)
 
 
 @functools.cache
-def _verb(ty: DomainType, name: str) -> types.Type:
-    form = inspect.signature(getattr(Domain, name))
-    return bound_method(ty, functools.partial(_type_verb, name), form)
+def _method(ty: DomainType, name: str) -> types.Type:
+    signature = inspect.signature(getattr(Domain, name))
+    return bound_method(ty, functools.partial(_type_method, name), signature)
 
 
 @infer_getattr
@@ -247,4 +230,4 @@ class _DomainAttributes(AttributeTemplate):
     key = DomainType
 
     def generic_resolve(self, ty: DomainType, name: str) -> Any:
-        return _verb(ty, name) if name in _VERBS else None
+        return _method(ty, name) if name in _METHODS else None

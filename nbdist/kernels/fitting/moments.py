@@ -15,8 +15,8 @@ from nbdist._jit.lanes import add_lanes, load_lanes, numbers, width, zeros
 from nbdist._jit.scratch import acquire, release
 from nbdist.kernels.special.elementary import INF, isnan, maximum, minimum
 
-LOW, HIGH, SEEN, FIRST, SECOND, SUMMARIES = range(6)
-_BLOCK = 128  # rows, which makes a panel fit the first cache
+LOW, HIGH, WEIGHT, FIRST, SECOND, SUMMARIES = range(6)
+_BLOCK = 128  # rows, so that a panel fits in the L1 cache
 
 
 @kernel(simd=True)
@@ -27,35 +27,34 @@ def rescale(x: Array, centre: Array, unit: Real, out: Array) -> None:
 
 
 @kernel
-def _ahead(d: int) -> int:
+def _prefetch(d: int) -> int:
+    """Return how many numbers ahead of a load to prefetch."""
     return max(16 * d, 512)
 
 
 @kernel
 def summarize(blank: Real, job: Array, x: Array, weights: Array, centre: Array, out: Array) -> None:
-    """Write each column's ends, its weight and two moments about `centre`, leaving NaN out."""
+    """Write each column's extremes, weight and two moments about `centre`, ignoring NaN."""
     d, flat, wide = x.shape[1], view(x, 0, (x.size,)), width(blank)
     sums = acquire(SUMMARIES * (out.shape[1] // wide), blank)
     table = view(sums, 0, (SUMMARIES, out.shape[1] // wide))
     for p in range(table.shape[1]):
         table[LOW, p], table[HIGH, p] = blank + INF, blank - INF
-        table[SEEN, p] = table[FIRST, p] = table[SECOND, p] = blank
+        table[WEIGHT, p] = table[FIRST, p] = table[SECOND, p] = blank
     for start in range(job[0], job[1], _BLOCK // 8):
         for p in range(table.shape[1]):
             low, high, left = table[LOW, p], table[HIGH, p], d - p * wide
-            seen = first = second = blank
+            total = first = second = blank
             origin = load_lanes(low, centre, p * wide, left, 0)
             for i in range(start, min(start + _BLOCK // 8, job[1])):
-                value, weight = (
-                    load_lanes(low, flat, i * d + p * wide, left, _ahead(d)),
-                    weights[np.uint64(i)],
-                )
+                value = load_lanes(low, flat, i * d + p * wide, left, _prefetch(d))
+                weight = weights[np.uint64(i)]
                 low, high = minimum(low, value), maximum(high, value)
                 r = select(isnan(value), 0.0, value - origin)
-                seen += select(isnan(value), 0.0, weight)
+                total += select(isnan(value), 0.0, weight)
                 first, second = fma(weight, r, first), fma(weight * r, r, second)
             table[LOW, p], table[HIGH, p] = low, high
-            table[SEEN, p] += seen
+            table[WEIGHT, p] += total
             table[FIRST, p] += first
             table[SECOND, p] += second
     for k in range(len(sums)):
@@ -65,13 +64,14 @@ def summarize(blank: Real, job: Array, x: Array, weights: Array, centre: Array, 
 
 @kernel
 def _pack(blank: Real, x: Array, picks: Array, roots: Array, centre: Array, panels: Array) -> None:
+    """Write the picked rows less `centre`, times the `roots` of their weights, panel by panel."""
     d, flat, wide = x.shape[1], view(x, 0, (x.size,)), width(blank)
     for start in range(0, len(picks), 16):  # a few rows at a time, for the prefetcher's sake
         for p in range(len(panels)):
             left, panel = d - p * wide, panels[p]
             origin = load_lanes(blank, centre, p * wide, left, 0)
             for b in range(np.uint64(start), np.uint64(min(start + 16, len(picks)))):
-                value = load_lanes(origin, flat, picks[b] * d + p * wide, left, _ahead(d))
+                value = load_lanes(origin, flat, picks[b] * d + p * wide, left, _prefetch(d))
                 panel[b] = (value - origin) * roots[b]
 
 
@@ -103,27 +103,27 @@ def add_moments(
     """Add weighted moments about a centre: the second's lower triangle, and a row for the first.
 
     ``job[2]`` picks the column of `weights` and the centre. Tasks may share one `out`: each does
-    strip ``job[3]`` of ``job[4]``. It returns the weight, and passes over rows that have none.
+    strip ``job[3]`` of ``job[4]``. It returns the weight, and skips rows that have none.
     """
     k, strip, strips = job[2], job[3], job[4]
     own, count = weights[:, k], out.shape[1] // width(blank)
-    room, roots = acquire(count * _BLOCK, blank), acquire(_BLOCK, strong(0.0))
-    panels, picks = view(room, 0, (count, _BLOCK)), acquire(_BLOCK, job[0])
+    scratch, roots = acquire(count * _BLOCK, blank), acquire(_BLOCK, strong(0.0))
+    panels, picks = view(scratch, 0, (count, _BLOCK)), acquire(_BLOCK, job[0])
     total, i, stop = strong(0.0), job[0], job[1]
     while i < stop:
         taken, weight = 0, strong(0.0)
         while i < stop and taken < _BLOCK:
-            share = own[np.uint64(i)]
-            picks[np.uint64(taken)], roots[np.uint64(taken)] = i, share
-            taken, weight, i = taken + (share != 0.0), weight + share, i + 1
+            row_weight = own[np.uint64(i)]
+            picks[np.uint64(taken)], roots[np.uint64(taken)] = i, row_weight
+            taken, weight, i = taken + (row_weight != 0.0), weight + row_weight, i + 1
         for b in range(np.uint64(taken)):
             roots[b] = sqrt(roots[b])
         _pack(blank, x, picks[:taken], roots, centres[k], panels)
-        for p in range(count):  # the strips take turns there and back, as later panels are shorter
+        for p in range(count):  # later panels are shorter, so they are dealt to strips in a zigzag
             if min(p % (2 * strips), (-1 - p) % (2 * strips)) == strip:
                 _add_panel(blank, panels, p, roots[:taken], x.shape[1], out)
         total += weight
-    release(room)
+    release(scratch)
     release(roots)
     release(picks)
     return total

@@ -1,7 +1,8 @@
-"""The tests of the ready-made domains, and the maps from free numbers onto them.
+"""The tests of the ready-made domains, and the maps from unconstrained parameters onto them.
 
-Each map is three kernels: one takes `u` to x and gives the log-Jacobian, one takes x back, and
-one turns a gradient `g` in x into the gradient in `u` of the function plus the log-Jacobian.
+Each map has three kernels. ``to_*`` takes the unconstrained `u` to x and gives the log-Jacobian,
+and ``from_*`` is its inverse. ``pull_back_*`` takes a function's gradient `g` in x, and gives the
+gradient in `u` of that function plus `jacobian` times the log-Jacobian; `jacobian` is 1 or 0.
 """
 
 from nbdist._jit import (
@@ -71,65 +72,60 @@ def is_whole(x: Real) -> Mask:
 
 
 @kernel(simd=True)
-def _grown(u: Real) -> Real:
-    """Return ``exp(u)``, short of 0 and infinity."""
+def _clipped_exp(u: Real) -> Real:
+    """Return ``exp(u)``, kept between the smallest and the largest positive float."""
     return minimum(maximum(exp(u), by_precision(u, TINY)), by_precision(u, LARGEST))
 
 
 @kernel(simd=True)
-def _growth(u: Real) -> tuple[Real, Real, Real]:
-    """Return `_slope`'s results for `_grown`.
+def _exp_jacobian(u: Real) -> tuple[Real, Real, Real]:
+    """Return the derivative of `_clipped_exp`, the log-Jacobian, and the log-Jacobian's derivative.
 
-    Where that has stopped at the largest float, the log-Jacobian turns and falls. If it rose on, a
-    posterior would be highest out there.
+    Where the exponential is clipped at the largest float, the log-Jacobian is made to fall. If it
+    kept rising, a posterior would be highest out there.
     """
     limit = by_precision(u, _LOG_LARGEST)
-    past = u > limit
+    clipped = u > limit
     return (
-        select(past, 0.0, _grown(u)),
-        select(past, 2.0 * limit - u, u),
-        select(past, -1.0, zero(u) + 1.0),
+        select(clipped, 0.0, _clipped_exp(u)),
+        select(clipped, 2.0 * limit - u, u),
+        select(clipped, -1.0, zero(u) + 1.0),
     )
 
 
 @kernel(simd=True)
-def _slope(u: Real, lower: Real, upper: Real) -> tuple[Real, Real, Real]:
-    """Return the derivative of `to_interval`, its logarithm, and that logarithm's derivative."""
+def _interval_jacobian(u: Real, lower: Real, upper: Real) -> tuple[Real, Real, Real]:
+    """Return the derivative of `to_interval`, the log-Jacobian, and the latter's derivative."""
     odds = exp(-abs(u))
     both, neither = (lower > -INF) & (upper < INF), (lower == -INF) & (upper == INF)
     logistic = (upper - lower) * odds / ((1.0 + odds) * (1.0 + odds))
     log_logistic = log(upper - lower) - abs(u) - 2.0 * log1p(odds)
     tanh = copysign(expm1(-abs(u)) / (1.0 + odds), u)
-    slope, log_slope, bend = _growth(u)
+    slope, log_jacobian, d_log_jacobian = _exp_jacobian(u)
     return (
         select(both, logistic, select(neither, 1.0, select(lower > -INF, slope, -slope))),
-        select(both, log_logistic, select(neither, 0.0, log_slope)),
-        select(both, -tanh, select(neither, 0.0, bend)),
+        select(both, log_logistic, select(neither, 0.0, log_jacobian)),
+        select(both, -tanh, select(neither, 0.0, d_log_jacobian)),
     )
 
 
 @kernel(simd=True)
-def off_the_ends(x: Real, lower: Real, upper: Real) -> Real:
-    """Move a number that has rounded onto an end, where a density may be infinite, just inside."""
+def to_interval(u: Real, lower: Real, upper: Real) -> Real:
+    """Map a number into an interval: as it is, by an exponential, or by the logistic function."""
+    odds, distance = exp(-abs(u)), _clipped_exp(u)
+    gap = (upper - lower) * (odds / (1.0 + odds))
+    one_sided = select(lower > -INF, lower + distance, select(upper < INF, upper - distance, u))
+    both = (lower > -INF) & (upper < INF)
+    x = select(both, select(u < 0.0, lower + gap, upper - gap), one_sided)
+    # A density may be infinite at an end, so a number that has rounded onto one moves just inside.
     step = maximum(bounded(abs(x)) * by_precision(x, EPSILON), by_precision(x, TINY))
     step = minimum(step, 0.5 * upper - 0.5 * lower)
     return select(x == lower, x + step, select(x == upper, x - step, x))
 
 
 @kernel(simd=True)
-def to_interval(u: Real, lower: Real, upper: Real) -> Real:
-    """Map a number into an interval: as it is, by an exponential, or by the logistic function."""
-    odds = exp(-abs(u))
-    gap = (upper - lower) * (odds / (1.0 + odds))
-    one_sided = select(lower > -INF, lower + _grown(u), select(upper < INF, upper - _grown(u), u))
-    both = (lower > -INF) & (upper < INF)
-    x = select(both, select(u < 0.0, lower + gap, upper - gap), one_sided)
-    return off_the_ends(x, lower, upper)
-
-
-@kernel(simd=True)
 def interval_log_jacobian(u: Real, lower: Real, upper: Real) -> Real:
-    return _slope(u, lower, upper)[1]
+    return _interval_jacobian(u, lower, upper)[1]
 
 
 @kernel(simd=True)
@@ -140,18 +136,18 @@ def from_interval(x: Real, lower: Real, upper: Real) -> Real:
 
 
 @kernel(simd=True)
-def pull_from_interval(u: Real, g: Real, lower: Real, upper: Real) -> Real:
-    slope, _, bend = _slope(u, lower, upper)
-    return fma(g, slope, bend)
+def pull_back_interval(u: Real, g: Real, jacobian: Real, lower: Real, upper: Real) -> Real:
+    slope, _, d_log_jacobian = _interval_jacobian(u, lower, upper)
+    return fma(g, slope, jacobian * d_log_jacobian)
 
 
 @kernel(simd=True)
 def is_simplex(x: Array, rounding: Real) -> Mask:
-    total, proper = zero(x), zero(x) == 0.0
+    total, valid = zero(x), zero(x) == 0.0
     for i in range(len(x)):
         total += x[i]
-        proper &= x[i] >= 0.0
-    return proper & (abs(total - 1.0) <= tolerance(total, rounding, len(x)))
+        valid &= x[i] >= 0.0
+    return valid & (abs(total - 1.0) <= tolerance(total, rounding, len(x)))
 
 
 @kernel
@@ -171,9 +167,9 @@ def to_simplex(u: Array, out: Array) -> Real:
     """Write the softmax of `u` and a last 0."""
     shift, total = _log_partition(u), zero(u)
     for i in range(len(out)):
-        log_share = (u[i] if i < len(u) else zero(u)) - shift
-        out[i] = _grown(log_share)
-        total += log_share
+        log_proportion = (u[i] if i < len(u) else zero(u)) - shift
+        out[i] = _clipped_exp(log_proportion)
+        total += log_proportion
     return total
 
 
@@ -184,12 +180,12 @@ def from_simplex(x: Array, out: Array) -> None:
 
 
 @kernel
-def pull_from_simplex(u: Array, x: Array, g: Array, out: Array) -> None:
+def pull_back_simplex(u: Array, x: Array, g: Array, jacobian: Real, out: Array) -> None:
     mean = zero(x, g)
     for i in range(len(x)):
         mean = fma(x[i], g[i], mean)
     for i in range(len(u)):
-        out[i] = fma(x[i], g[i] - mean - like(x, len(x)), 1.0)
+        out[i] = fma(x[i], g[i] - mean - jacobian * like(x, len(x)), jacobian)
 
 
 @kernel(simd=True)
@@ -198,8 +194,8 @@ def is_cholesky(x: Array, rounding: Real) -> Mask:
 
 
 @kernel
-def _place(i: int, j: int) -> int:
-    """Return where entry (i, j) of a lower triangle lies, when its rows follow each other."""
+def _index(i: int, j: int) -> int:
+    """Return the index of entry (i, j) in a lower triangle that is stored row by row."""
     return i * (i + 1) // 2 + j
 
 
@@ -209,9 +205,9 @@ def to_cholesky(u: Array, out: Array) -> Real:
     total = zero(u)
     for i in range(len(out)):
         for j in range(i):
-            out[i, j], out[j, i] = u[_place(i, j)], 0.0
-        out[i, i] = _grown(u[_place(i, i)])
-        total += _growth(u[_place(i, i)])[1]
+            out[i, j], out[j, i] = u[_index(i, j)], 0.0
+        out[i, i] = _clipped_exp(u[_index(i, i)])
+        total += _exp_jacobian(u[_index(i, i)])[1]
     return total
 
 
@@ -219,26 +215,27 @@ def to_cholesky(u: Array, out: Array) -> Real:
 def from_cholesky(x: Array, out: Array) -> None:
     for i in range(len(x)):
         for j in range(i + 1):
-            out[_place(i, j)] = log(x[i, i]) if i == j else x[i, j]
+            out[_index(i, j)] = log(x[i, i]) if i == j else x[i, j]
 
 
 @kernel
-def pull_from_cholesky(u: Array, x: Array, g: Array, out: Array) -> None:
+def pull_back_cholesky(u: Array, x: Array, g: Array, jacobian: Real, out: Array) -> None:
     for i in range(len(x)):
-        slope, _, bend = _growth(u[_place(i, i)])
-        for j in range(i + 1):
-            out[_place(i, j)] = fma(g[i, i], slope, bend) if i == j else g[i, j]
+        slope, _, d_log_jacobian = _exp_jacobian(u[_index(i, i)])
+        for j in range(i):
+            out[_index(i, j)] = g[i, j]
+        out[_index(i, i)] = fma(g[i, i], slope, jacobian * d_log_jacobian)
 
 
 @kernel(simd=True)
 def is_correlation_cholesky(x: Array, rounding: Real) -> Mask:
-    proper = cholesky.is_factor(x)
+    valid = cholesky.is_factor(x)
     for i in range(len(x)):
         square = zero(x)
         for j in range(i + 1):
             square = fma(x[i, j], x[i, j], square)
-        proper &= abs(square - 1.0) <= tolerance(square, rounding, 1)
-    return proper
+        valid &= abs(square - 1.0) <= tolerance(square, rounding, 1)
+    return valid
 
 
 @kernel
@@ -249,38 +246,40 @@ def _tanh_and_log_sech(u: Real) -> tuple[Real, Real]:
 
 @kernel
 def to_correlation_cholesky(u: Array, out: Array) -> Real:
-    """Write rows of length 1, in which each entry takes the share ``tanh(u)`` of what is left."""
+    """Write rows of length 1, where each entry is ``tanh(u)`` times the length that remains."""
     total = zero(u)
     for i in range(len(out)):
-        log_left = zero(u)
+        log_remaining = zero(u)
         for j in range(i):
-            share, log_sech = _tanh_and_log_sech(u[_place(i - 1, j)])
-            out[i, j], out[j, i] = share * exp(log_left), 0.0
-            total += fma(2.0, log_sech, log_left)
-            log_left += log_sech
-        out[i, i] = _grown(log_left)
+            tanh, log_sech = _tanh_and_log_sech(u[_index(i - 1, j)])
+            out[i, j], out[j, i] = tanh * exp(log_remaining), 0.0
+            total += fma(2.0, log_sech, log_remaining)
+            log_remaining += log_sech
+        out[i, i] = _clipped_exp(log_remaining)
     return total
 
 
 @kernel
 def from_correlation_cholesky(x: Array, out: Array) -> None:
     for i in range(len(x)):
-        left = x[i, i]
+        remaining = x[i, i]
         for j in range(i - 1, -1, -1):
-            sinh = abs(x[i, j]) / left
+            sinh = abs(x[i, j]) / remaining
             asinh = log1p(fma(sinh, sinh / (1.0 + hypot(sinh, 1.0)), sinh))
-            out[_place(i - 1, j)], left = copysign(asinh, x[i, j]), hypot(x[i, j], left)
+            out[_index(i - 1, j)], remaining = copysign(asinh, x[i, j]), hypot(x[i, j], remaining)
 
 
 @kernel
-def pull_from_correlation_cholesky(u: Array, x: Array, g: Array, out: Array) -> None:
+def pull_back_correlation_cholesky(
+    u: Array, x: Array, g: Array, jacobian: Real, out: Array
+) -> None:
     for i in range(len(x)):
-        left, later = x[i, i], g[i, i] * x[i, i]
+        remaining, later = x[i, i], g[i, i] * x[i, i]
         for j in range(i - 1, -1, -1):
-            share, log_sech = _tanh_and_log_sech(u[_place(i - 1, j)])
-            own = g[i, j] * left * exp(log_sech)
-            out[_place(i - 1, j)] = fma(-share, later + like(x, i - j + 1), own)
-            left, later = hypot(x[i, j], left), fma(g[i, j], x[i, j], later)
+            tanh, log_sech = _tanh_and_log_sech(u[_index(i - 1, j)])
+            own = g[i, j] * remaining * exp(log_sech)
+            out[_index(i - 1, j)] = fma(-tanh, later + jacobian * like(x, i - j + 1), own)
+            remaining, later = hypot(x[i, j], remaining), fma(g[i, j], x[i, j], later)
 
 
 @kernel
@@ -289,7 +288,7 @@ def to_positive_definite(u: Array, out: Array) -> Real:
     d = len(out)
     total = to_cholesky(u, out.T) + like(u, d) * LOG_2
     for i in range(d):
-        total = fma(like(u, d - i), u[_place(i, i)], total)
+        total = fma(like(u, d - i), u[_index(i, i)], total)
     definite.multiply_out(out)
     return total
 
@@ -301,21 +300,22 @@ def from_positive_definite(x: Array, out: Array) -> None:
         for j in range(i + 1):
             entry = x[i, j] + zero(out)
             for k in range(j):
-                entry = fma(-out[_place(i, k)], out[_place(j, k)], entry)
-            out[_place(i, j)] = sqrt(entry) if i == j else entry / out[_place(j, j)]
+                entry = fma(-out[_index(i, k)], out[_index(j, k)], entry)
+            out[_index(i, j)] = sqrt(entry) if i == j else entry / out[_index(j, j)]
     symmetric = cholesky.is_symmetric(x, tolerance(x, 0.0, 1))
     for i in range(len(x)):
-        pivot = out[_place(i, i)]
-        out[_place(i, i)] = log(pivot) if symmetric and pivot > 0.0 else NAN
+        pivot = out[_index(i, i)]
+        out[_index(i, i)] = log(pivot) if symmetric and pivot > 0.0 else NAN
 
 
 @kernel
-def pull_from_positive_definite(u: Array, x: Array, g: Array, out: Array) -> None:
+def pull_back_positive_definite(u: Array, x: Array, g: Array, jacobian: Real, out: Array) -> None:
     d = len(x)
     for j in range(d):
-        pivot = _grown(u[_place(j, j)])
+        pivot = _clipped_exp(u[_index(j, j)])
         for i in range(j, d):
             total = (g[i, j] + g[j, i]) * pivot
             for k in range(j + 1, d):
-                total = fma(g[i, k] + g[k, i], u[_place(k, j)], total)
-            out[_place(i, j)] = fma(total, pivot, like(x, d - j + 1)) if i == j else total
+                total = fma(g[i, k] + g[k, i], u[_index(k, j)], total)
+            out[_index(i, j)] = total
+        out[_index(j, j)] = fma(out[_index(j, j)], pivot, jacobian * like(x, d - j + 1))

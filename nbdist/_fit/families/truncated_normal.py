@@ -5,39 +5,41 @@ from typing import Any
 import numpy as np
 
 from nbdist._engine import arrays
+from nbdist._fit import matrices
 from nbdist._fit.driver import fits
-from nbdist._fit.sample import Found, Sample, Values, scatter
-from nbdist._fit.search import root
+from nbdist._fit.estimate import Estimate, Values
+from nbdist._fit.optimize import root
+from nbdist._fit.sample import Sample
 from nbdist.distributions.univariate.truncated_normal import TruncatedNormal
 
-_WIDEST = float(np.log(1e6))  # the scale that stands for infinity, in the data's deviations
-_STEEPEST = 30.0
+_WIDEST = float(np.log(1e6))  # the log of an infinite scale, in the data's standard deviations
+_MAX_TILT = 30.0  # the largest asinh(loc / scale**2)
 
 
 @fits(TruncatedNormal)
-def _fit(family: Any, sample: Sample, fixed: Values) -> Found:
+def _fit(family: Any, sample: Sample, fixed: Values) -> Estimate:
     """Match the sample's moments, as the maximum of an exponential family does.
 
     It solves for the scale, and at each scale for the location. Both equations are monotone.
     """
     bounds = {"lower": fixed.get("lower", -np.inf), "upper": fixed.get("upper", np.inf)}
-    family(**bounds)
+    family(**bounds)  # checks them
     inner = np.clip(sample.x, *bounds.values())
     slack = 0.5 * arrays.rounding(arrays.F64, sample.as_given()) * abs(inner)
     if np.any(outside := abs(sample.x - inner) > slack):
         index, where = arrays.first_index(outside)
         raise ValueError(f"x must lie between lower and upper, but is {sample.x[index]}{where}")
-    sample = sample._replace(x=inner)
-    centre, unit = sample.bulk()
+    sample = sample.with_x(inner)
+    centre, unit = sample.centre_and_spread()
     centre = fixed["loc"] if "loc" in fixed else centre + sample.mean(sample.x - centre)
     if "scale" in fixed:
         unit = fixed["scale"]
     else:
         column = (sample.x[:, None] - centre) / unit
-        unit = unit * scatter(column, sample.shares).cholesky.item()
+        unit = unit * np.sqrt(matrices.covariance(column, sample.weights).variances.item())
     standard = {name: (bound - centre) / unit for name, bound in bounds.items()}
 
-    def member(t: float) -> Any:
+    def with_matching_mean(t: float) -> Any:
         scale = np.exp(t)
 
         def tilted(u: float) -> Any:
@@ -45,17 +47,17 @@ def _fit(family: Any, sample: Sample, fixed: Values) -> Found:
 
         if "loc" in fixed:
             return tilted(0.0)
-        return tilted(root(lambda u: -tilted(u).mean, -_STEEPEST, _STEEPEST))
+        return tilted(root(lambda u: -tilted(u).mean, -_MAX_TILT, _MAX_TILT))
 
-    def shortfall(t: float) -> float:
-        dist = member(t)
+    def variance_gap(t: float) -> float:
+        dist = with_matching_mean(t)
         return 1 - dist.var - dist.mean**2
 
     # Truncation only narrows a normal, unless its centre is pinned outside the bounds.
-    t = 0.0 if "scale" in fixed else root(shortfall, -_WIDEST * ("loc" in fixed), _WIDEST)
-    dist, cause = member(t), ""
+    t = 0.0 if "scale" in fixed else root(variance_gap, -_WIDEST * ("loc" in fixed), _WIDEST)
+    dist, warning = with_matching_mean(t), ""
     if t == _WIDEST:
-        cause = "scale runs to infinity: x is as wide as an exponential or uniform law, or wider"
-    elif abs(dist.loc) > 0.99 * np.sinh(_STEEPEST) * dist.scale**2:
-        cause = "loc runs to infinity: every row of x lies on a bound"
-    return Found({"loc": centre + unit * dist.loc, "scale": unit * dist.scale}, cause)
+        warning = "scale runs to infinity: x is as wide as an exponential or uniform law, or wider"
+    elif abs(dist.loc) > 0.99 * np.sinh(_MAX_TILT) * dist.scale**2:
+        warning = "loc runs to infinity: every row of x lies on a bound"
+    return Estimate({"loc": centre + unit * dist.loc, "scale": unit * dist.scale}, warning)

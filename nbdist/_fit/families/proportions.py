@@ -10,16 +10,17 @@ from nbdist._engine import arrays
 from nbdist._engine.arrays import Floats
 from nbdist._engine.elementwise import evaluate
 from nbdist._fit.driver import fits
-from nbdist._fit.positive import log_mean_excess
-from nbdist._fit.sample import NO_SPREAD, Found, Sample, Values
-from nbdist._fit.search import along, root
+from nbdist._fit.estimate import NO_SPREAD, Estimate, Values
+from nbdist._fit.families.positive import log_mean_excess
+from nbdist._fit.optimize import maximize_positive, root
+from nbdist._fit.sample import Sample
 from nbdist.distributions.multivariate.dirichlet import Dirichlet
 from nbdist.distributions.univariate.beta import Beta
 from nbdist.kernels.special.gamma import digamma_error
 
 
 def _concentrations(sample: Sample, x: Floats) -> Floats:
-    """Return the shapes that give the shares' mean logarithms.
+    """Return the concentrations whose law has the same mean logarithms as the proportions `x`.
 
     They are ``total mean exp(v)``. With ``e(a) = log(a) - psi(a)``, each v solves
     ``v = e(alpha) - e(total) - excess``, in which nothing cancels however large the total.
@@ -50,15 +51,15 @@ def _concentrations(sample: Sample, x: Floats) -> Floats:
 
 
 @fits(Beta)
-def _fit_beta(family: Any, sample: Sample, fixed: Values) -> Found:
-    sample.require(UNIT_INTERVAL)
+def _fit_beta(family: Any, sample: Sample, fixed: Values) -> Estimate:
+    UNIT_INTERVAL.require(sample.x, "x")
     if fixed:
-        return along(family, sample, "b" if "a" in fixed else "a", fixed)
+        return maximize_positive(family, sample, "b" if "a" in fixed else "a", fixed)
     a, b = _concentrations(sample, np.c_[sample.x, 1 - sample.x])
-    return Found({"a": a, "b": b})
+    return Estimate({"a": a, "b": b})
 
 
 @fits(Dirichlet)
-def _fit_dirichlet(family: Any, sample: Sample, fixed: Values) -> Found:
+def _fit_dirichlet(family: Any, sample: Sample, fixed: Values) -> Estimate:
     sample.require_density(family(np.ones(sample.x.shape[1])), f"must be {SIMPLEX.text}")
-    return Found({"alpha": _concentrations(sample, sample.x / sample.x.sum(1, keepdims=True))})
+    return Estimate({"alpha": _concentrations(sample, sample.x / sample.x.sum(1, keepdims=True))})

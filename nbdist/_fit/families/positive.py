@@ -6,10 +6,11 @@ import numpy as np
 
 from nbdist._core.domains import NONNEGATIVE, POSITIVE
 from nbdist._engine.elementwise import evaluate
+from nbdist._fit.adapters import fit_as
 from nbdist._fit.driver import fits
-from nbdist._fit.lifting import fitted
-from nbdist._fit.sample import NO_SPREAD, Found, Sample, Values
-from nbdist._fit.search import along, root
+from nbdist._fit.estimate import NO_SPREAD, Estimate, Values
+from nbdist._fit.optimize import maximize_positive, root
+from nbdist._fit.sample import Sample
 from nbdist._jit import Real, kernel, zero
 from nbdist.distributions.univariate.gamma import Gamma
 from nbdist.distributions.univariate.half_student_t import HalfStudentT
@@ -32,12 +33,12 @@ def log_mean_excess(sample: Sample, top: Any, bottom: Any) -> Any:
 
 
 @fits(Gamma, InverseGamma)
-def _fit_gamma(family: Any, sample: Sample, fixed: Values) -> Found:
+def _fit_gamma(family: Any, sample: Sample, fixed: Values) -> Estimate:
     """Solve ``log(shape) - psi(shape) = log(mean(y)) - mean(log(y))``, for y = x or 1 / x."""
-    sample.require(POSITIVE if "shape" not in fixed else family.support)
+    (POSITIVE if "shape" not in fixed else family.support).require(sample.x, "x")
     x, power = sample.x, 1 if family is Gamma else -1
     if "scale" in fixed:
-        return along(family, sample, "shape", fixed)
+        return maximize_positive(family, sample, "shape", fixed)
     if not x.any():
         raise ValueError(NO_SPREAD)
     unit = x.max() if family is Gamma else x.min()
@@ -45,23 +46,24 @@ def _fit_gamma(family: Any, sample: Sample, fixed: Values) -> Found:
     if (shape := fixed.get("shape")) is None:
         if x.min() == x.max():
             raise ValueError(NO_SPREAD)
-        excess = log_mean_excess(sample, *(x, typical)[::power])
+        top, bottom = (x, typical) if family is Gamma else (typical, x)
+        excess = log_mean_excess(sample, top, bottom)
         ends = np.log([0.4 / excess, 1.1 / excess])
         shape = np.exp(root(lambda t: evaluate(digamma_error, a=np.exp(t)) / excess - 1, *ends))
-    return Found({"shape": shape, "scale": typical / shape**power})
+    return Estimate({"shape": shape, "scale": typical / shape**power})
 
 
 @fits(LogNormal)
-def _fit_log_normal(family: Any, sample: Sample, fixed: Values) -> Found:
-    sample.require(POSITIVE)
+def _fit_log_normal(family: Any, sample: Sample, fixed: Values) -> Estimate:
+    POSITIVE.require(sample.x, "x")
     names = {"mu": "loc", "sigma": "scale"}
-    logs = Sample.of(np.log(sample.x), sample.shares, "")
-    found = fitted(Normal, logs, {names[name]: value for name, value in fixed.items()})
-    return Found({name: found.values[own] for name, own in names.items()}, found.cause)
+    logs = Sample.of(np.log(sample.x), sample.weights, "")
+    found = fit_as(Normal, logs, {names[name]: value for name, value in fixed.items()})
+    return Estimate({name: found.values[own] for name, own in names.items()}, found.warning)
 
 
 @fits(HalfStudentT)
-def _fit_half_t(family: Any, sample: Sample, fixed: Values) -> Found:
-    sample.require(NONNEGATIVE)
-    values, cause = fitted(StudentT, sample, fixed | {"loc": 0.0})
-    return Found({name: values[name] for name in ("df", "scale")}, cause)
+def _fit_half_t(family: Any, sample: Sample, fixed: Values) -> Estimate:
+    NONNEGATIVE.require(sample.x, "x")
+    values, warning = fit_as(StudentT, sample, fixed | {"loc": 0.0})
+    return Estimate({name: values[name] for name in ("df", "scale")}, warning)

@@ -1,0 +1,1 @@
+"""Fit any family that has a `score` kernel."""

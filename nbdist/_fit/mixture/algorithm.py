@@ -1,0 +1,82 @@
+"""EM for a mixture, with regularised matrices. It stops once the log-likelihood converges."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbdist._engine.arrays import Floats
+from nbdist._fit.em import anderson
+from nbdist._fit.em.iteration import Run, iterate
+from nbdist._fit.em.shrinkage import enough_rows
+from nbdist._fit.em.step import EStep, Free, Model, Step
+from nbdist._fit.mixture.cross_validation import cross_validate
+from nbdist._fit.mixture.regularization import Regularizer, ample_rows, factored
+from nbdist._fit.rows import Rows
+
+# The steps before acceleration starts on complete rows. They are many, since an accelerated run's
+# path, and so the optimum that it finds, depends on rounding.
+_PLAIN_STEPS = 300
+
+
+class MixtureEM(NamedTuple):
+    """The algorithm on `rows`, which stand for `size` rows. `spread` is None for normals.
+
+    A run's `state` is the regulariser's.
+    """
+
+    rows: Rows
+    size: float
+    regularizer: Regularizer
+    spread: Any
+
+    def advance(self, run: Run, max_steps: int, tol: float) -> Run:
+        """Continue a run until it converges, or has had `max_steps` in all."""
+        return iterate(self, run._replace(history=(run.loglik,)), max_steps, tol)
+
+    def is_slow(self, run: Run) -> bool:
+        return run.steps >= (anderson.MEMORY // 2 if self.rows.has_missing else _PLAIN_STEPS)
+
+    def expect(self, model: Model, accelerated: bool) -> Step:
+        free, floor = Free(df=model.df is not None), self.regularizer.rounding(model.loc)
+        return Step(
+            self.rows, model, free, self.spread, with_loglik=True, floor=floor, max_shift=100
+        )
+
+    def maximize(self, step: Step, run: Run) -> Run:
+        if not np.isfinite(step.loglik):
+            raise ValueError("some rows of x are too far from every component to be scored")
+        old, counts = run.model, step.proportions * self.size
+        matrices, scale, state = self.regularizer.apply(
+            step.scatter, step.loc, counts, run.state, step.observed
+        )
+        df, df_step = old.df, old.df_step
+        if df is not None:
+            df, df_step, multiples = step.update_df(scale.variances)
+            matrices *= multiples[:, None, None]
+        if df is not None or not counts.all():
+            matrices[counts == 0] = old.scale.matrix[counts == 0]
+            scale = factored(matrices)
+        model = Model(step.proportions, step.loc, scale, df, df_step)
+
+        # With missing values, one small step proves nothing. So the change is then a mean over
+        # several steps, and is taken per observed value of the scarcest column.
+        window = anderson.MEMORY if self.rows.has_missing else 2
+        history = (*run.history, step.loglik)[-window:]
+        unit = (window - 1) * self.rows.observed.min() / self.rows.size
+        change = (max(history) - min(history)) / unit if len(history) == window else np.inf
+        return Run(model, run.shrinkage, state, step.loglik, change, history, run.steps)
+
+    def has_small_component(self, run: Run) -> bool:
+        """Tell whether any component has so few rows that its matrix may be shrunk."""
+        k, d = run.model.loc.shape
+        few = run.model.proportions * self.size < (ample_rows(d) if k > 1 else enough_rows(d))
+        return self.regularizer.ridge != 0 and bool(few.any())
+
+    def cross_validated(self, run: Run, x: Floats, frequencies: Floats) -> Run:
+        """Return the run with the shrinkage of small components that suits these rows."""
+        if not self.has_small_component(run):
+            return run
+        e_step = EStep.of(self.rows, run.model, Free(df=False), self.spread, with_loglik=True)
+        weights = e_step.weigh(x, frequencies)
+        state = cross_validate(self.regularizer, run.state, run.model.loc, weights)
+        return run._replace(state=state, change=np.inf)
