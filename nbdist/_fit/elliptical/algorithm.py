@@ -9,6 +9,7 @@ from nbdist._core.covariance.covariance import Covariance
 from nbdist._engine.arrays import Floats
 from nbdist._fit import matrices
 from nbdist._fit.em import ridge
+from nbdist._fit.em.anderson import Anderson
 from nbdist._fit.em.iteration import Run, iterate
 from nbdist._fit.em.shrinkage import Shrinkage, enough_rows
 from nbdist._fit.em.step import Free, Model, Step
@@ -32,6 +33,7 @@ _FIRST_DF = 4.0
 _MAX_STEPS = 5000
 _TOL = 1e-10  # on the change in the parameters, in standard deviations
 _PLAIN_STEPS = 20  # before acceleration may start
+_NEARLY_CONVERGED = 1e-7  # a change after those steps from which plain ones finish sooner
 
 
 def _matrix(step: Step, added: Any, multiple: float = 1.0) -> Covariance:
@@ -75,13 +77,9 @@ class _SingleLaw:
     def size(self) -> float:
         return self.rows.size
 
-    def is_slow(self, run: Run) -> bool:
-        return self.rows.has_missing and self.free.scale and run.steps >= _PLAIN_STEPS
-
     def expect(self, model: Model, accelerated: bool) -> Step:
-        # A t that may be accelerated later computes its likelihood now, and so compiles one kernel.
-        scored = accelerated or (self.rows.has_missing and model.df is not None)
-        return Step(self.rows, model, self.free, self.spread, with_loglik=scored, floor=self.added)
+        rows, free = self.rows, self.free
+        return Step(rows, model, free, self.spread, with_loglik=accelerated, floor=self.added)
 
     def maximize(self, step: Step, run: Run) -> Run | None:
         old = run.model
@@ -101,6 +99,11 @@ class _SingleLaw:
         is_noise = change < rounding and len(history) == 4
         return run._replace(model=new, change=0.0 if is_noise else change, history=history)
 
+    def accelerator(self, step: Step, run: Run) -> Anderson | None:
+        is_slow = run.steps + 1 >= _PLAIN_STEPS and run.change > _NEARLY_CONVERGED
+        worthwhile = is_slow and self.rows.has_missing and self.free.scale
+        return Anderson(self.rows, run.model) if worthwhile else None
+
     def _update_df(self, step: Step) -> tuple[Floats, Floats, float]:
         """Return the new `df` and `df_step`, and the factor on the scatter."""
         old = step.model.scale
@@ -112,7 +115,7 @@ class _SingleLaw:
         # So df is fitted together with the best multiple of the matrix, in a pass of its own.
         scale = old.scaled(np.sqrt(self.best_multiple))
         model, free = step.model._replace(scale=scale), self.free._replace(loc=False)
-        own = Step(self.rows, model, free, self.spread, with_loglik=self.rows.has_missing)
+        own = Step(self.rows, model, free, self.spread)
         if not own.scatter.any():
             raise ValueError(NO_SPREAD)
         whiten = matrices.whitening(scale)

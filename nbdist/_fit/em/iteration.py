@@ -8,7 +8,6 @@ from nbdist._fit import progress
 from nbdist._fit.em.anderson import Anderson
 from nbdist._fit.em.shrinkage import Shrinkage
 from nbdist._fit.em.step import Model, Step
-from nbdist._fit.rows import Rows
 
 _REVIEW = 10  # steps between two reviews of the shrinkage
 
@@ -33,14 +32,8 @@ class Algorithm(Protocol):
     """What differs between the fit of a single law and that of a mixture."""
 
     @property
-    def rows(self) -> Rows: ...
-
-    @property
     def size(self) -> float:
-        """The number of rows that `rows` stand for."""
-
-    def is_slow(self, run: Run) -> bool:
-        """Tell whether to start accelerating."""
+        """The sample size."""
 
     def expect(self, model: Model, accelerated: bool) -> Step:
         """Make a pass. An `accelerated` run needs its log-likelihood."""
@@ -48,13 +41,14 @@ class Algorithm(Protocol):
     def maximize(self, step: Step, run: Run) -> Run | None:
         """Return the run with its new model and `change`, or None if it cannot go on."""
 
+    def accelerator(self, step: Step, run: Run) -> Anderson | None:
+        """Return an accelerator if it is time to start one, after the step that gave `run`."""
+
 
 def iterate(algorithm: Algorithm, run: Run, max_steps: int, tol: float) -> Run:
     """Continue a run until it converges, cannot go on, or has had `max_steps` in all."""
     anderson = None
     while run.steps < max_steps and not run.change < tol:
-        if anderson is None and algorithm.is_slow(run):
-            anderson = Anderson(algorithm.rows, run.model)
         step = algorithm.expect(run.model, anderson is not None)
         if anderson and (fallback := anderson.reject(step.loglik)):
             run = run._replace(model=fallback, steps=run.steps + 1)
@@ -71,7 +65,10 @@ def iterate(algorithm: Algorithm, run: Run, max_steps: int, tol: float) -> Run:
             if np.any(shrinkage.overall > run.shrinkage.overall):  # the fixed point has moved
                 new, anderson = new._replace(change=np.inf, history=()), None
         # A run never ends on an extrapolation, which only the next step can check.
-        if anderson and not converged and run.steps < max_steps - 1:
-            new = new._replace(model=anderson.extrapolate(run.model, new.model, step.loglik))
+        if not new.change < tol and run.steps < max_steps - 1:
+            if anderson:
+                new = new._replace(model=anderson.extrapolate(run.model, new.model, step.loglik))
+            else:
+                anderson = algorithm.accelerator(step, new)
         run = new._replace(steps=run.steps + 1)
     return run

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbdist._engine.arrays import Floats
-from nbdist._fit.em import anderson
+from nbdist._fit.em.anderson import MEMORY, Anderson
 from nbdist._fit.em.iteration import Run, iterate
 from nbdist._fit.em.shrinkage import enough_rows
 from nbdist._fit.em.step import EStep, Free, Model, Step
@@ -33,9 +33,6 @@ class MixtureEM(NamedTuple):
         """Continue a run until it converges, or has had `max_steps` in all."""
         return iterate(self, run._replace(history=(run.loglik,)), max_steps, tol)
 
-    def is_slow(self, run: Run) -> bool:
-        return run.steps >= (anderson.MEMORY // 2 if self.rows.has_missing else _PLAIN_STEPS)
-
     def expect(self, model: Model, accelerated: bool) -> Step:
         free, floor = Free(df=model.df is not None), self.regularizer.rounding(model.loc)
         return Step(
@@ -60,11 +57,18 @@ class MixtureEM(NamedTuple):
 
         # With missing values, one small step proves nothing. So the change is then a mean over
         # several steps, and is taken per observed value of the scarcest column.
-        window = anderson.MEMORY if self.rows.has_missing else 2
+        window = MEMORY if self.rows.has_missing else 2
         history = (*run.history, step.loglik)[-window:]
         unit = (window - 1) * self.rows.observed.min() / self.rows.size
         change = (max(history) - min(history)) / unit if len(history) == window else np.inf
         return Run(model, run.shrinkage, state, step.loglik, change, history, run.steps)
+
+    def accelerator(self, step: Step, run: Run) -> Anderson | None:
+        if run.steps < (MEMORY // 2 if self.rows.has_missing else _PLAIN_STEPS):
+            return None
+        anderson = Anderson(self.rows, run.model)
+        anderson.extrapolate(step.model, run.model, step.loglik)  # a first step is only recorded
+        return anderson
 
     def has_small_component(self, run: Run) -> bool:
         """Tell whether any component has so few rows that its matrix may be shrunk."""

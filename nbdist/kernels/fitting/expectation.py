@@ -8,7 +8,9 @@ weighted and unweighted data use the same compiled loop.
 import functools
 from typing import Any
 
-from nbdist._jit import Array, Real, any_lane, fma, kernel, like, select, strong, view, zero
+import numpy as np
+
+from nbdist._jit import Array, Real, any_lane, fma, kernel, like, select, view, zero
 from nbdist._jit.decorator import wrapping
 from nbdist._jit.scratch import acquire, release
 from nbdist.kernels import multivariate_t
@@ -24,6 +26,7 @@ WEIGHT, D_TAIL, D2_TAIL, D_SIZE, D2_SIZE, D2_CROSS, T_SUMS = range(7)
 They are in ``tail = 1 / df``, in the logarithm of the scale matrix's size, and in both.
 """
 
+_ANY_ROUNDING: Any = np.float32(INF)  # typed as the families' own, to share their compiled code
 _NEGLIGIBLE = 2.0**-64  # a smaller responsibility becomes 0, so that later sums skip the row
 _STEP = 1e-4  # of a finite difference
 
@@ -31,13 +34,13 @@ _STEP = 1e-4  # of a finite difference
 @kernel(simd=True)
 def _measure_complete(cov: Elliptical, x: Array, loc: Array) -> tuple[Real, Real, Real]:
     """Return a row's squared distance, its dimension, and the normal's log-normaliser."""
-    return cov.distance(x, loc, strong(INF)), cov.counted(), cov.log_gaussian_integral()
+    return cov.distance(x, loc, _ANY_ROUNDING), cov.counted(), cov.log_gaussian_integral()
 
 
 @kernel(simd=True)
 def _measure_observed(cov: Elliptical, x: Array, loc: Array) -> tuple[Real, Real, Real]:
     """Return the squared distance, dimension and log-normaliser of a row's observed entries."""
-    seen = observed.measure(cov, x, loc, strong(INF))
+    seen = observed.measure(cov, x, loc, _ANY_ROUNDING)
     return seen.distance, seen.counted, observed.log_gaussian_integral(seen)
 
 
@@ -166,7 +169,7 @@ def imputer(unpack: Any) -> Any:
     def impute(weight: Real, x: Array, loc: Array, cov: Array, out: Array, sums: Any) -> None:
         _, pooled, is_live = sums
         if any_lane(has_nan(x) & (weight > 0.0)):
-            observed.complete(unpack(cov), x, loc, strong(INF), weight * is_live, pooled, out)
+            observed.complete(unpack(cov), x, loc, _ANY_ROUNDING, weight * is_live, pooled, out)
             return
         for j in range(len(x)):
             out[j] = x[j]
