@@ -1,4 +1,4 @@
-"""Each domain's map from free numbers, in Python and under @njit."""
+"""Each domain's map from unconstrained parameters, in Python and under @njit."""
 
 import pickle
 
@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import nbdist
 from nbdist import Domain
+from nbdist._fit.optimize import Variable
 
 LOWER, STRICT = np.tril_indices(4), np.tril_indices(4, -1)
 # Each with the length of u, and the entries that a density is over.
@@ -28,12 +29,12 @@ DOMAINS = {
 each_domain = pytest.mark.parametrize(("domain", "n", "entries"), DOMAINS.values(), ids=DOMAINS)
 
 
-def slopes(function, u):
+def differences(function, u):
     return np.array([(function(u + h) - function(u - h)) / 2e-6 for h in 1e-6 * np.eye(len(u))])
 
 
 @numba.njit
-def verbs(domain, u, g):
+def round_trip(domain, u, g):
     x, log_jacobian = domain.constrain(u)
     return x, log_jacobian, domain.unconstrain(x), domain.pull_back(u, g)
 
@@ -45,12 +46,12 @@ def test_the_map_its_inverse_and_its_derivatives(domain, n, entries, rng):
     g = rng.normal(size=x.shape)
     assert domain.contains(x).all()
     assert_allclose(domain.unconstrain(x), u, rtol=1e-10)
-    jacobian = slopes(lambda u: domain.constrain(u)[0][entries], u)
+    jacobian = differences(lambda u: domain.constrain(u)[0][entries], u)
     assert_allclose(log_jacobian, np.linalg.slogdet(jacobian)[1], atol=1e-7)
-    expect = slopes(lambda u: np.sum(g * (at := domain.constrain(u))[0]) + at[1], u)
+    expect = differences(lambda u: np.sum(g * (at := domain.constrain(u))[0]) + at[1], u)
     assert_allclose(domain.pull_back(u, g), expect, 1e-6, 1e-7)
     in_python = x, log_jacobian, u, domain.pull_back(u, g)
-    for got, wanted in zip(verbs(domain, u, g), in_python, strict=True):
+    for got, wanted in zip(round_trip(domain, u, g), in_python, strict=True):
         assert_allclose(got, wanted, 1e-10, 1e-14)
 
 
@@ -86,10 +87,30 @@ def test_numbers_and_globals_under_njit():
     assert domain == nbdist.POSITIVE
 
 
+@each_domain
+def test_a_stack_is_mapped_like_its_rows(domain, n, entries, rng):
+    u = rng.normal(size=(3, n))
+    x, log_jacobian = domain.constrain(u)
+    g = rng.normal(size=x.shape)
+    each, log_jacobians = zip(*map(domain.constrain, u), strict=True)
+    assert_allclose(x, each, rtol=1e-14)
+    assert_allclose(log_jacobian, sum(log_jacobians), rtol=1e-13)
+    assert_allclose(domain.pull_back(u, g), list(map(domain.pull_back, u, g)), rtol=1e-13)
+
+
+@each_domain
+def test_a_fits_gradient_has_no_jacobian(domain, n, entries, rng):
+    u = rng.normal(size=n)
+    x, pull_back = Variable(u, domain).at(u)
+    g = rng.normal(size=x.shape)
+    expect = differences(lambda u: np.sum(g * domain.constrain(u)[0]), u)
+    assert_allclose(pull_back(g), expect, 1e-6, 1e-7)
+
+
 def test_bad_input():
     for call, error, message in [
         (lambda: nbdist.CHOLESKY.constrain(np.ones(4)), ValueError, "do not fill a triangle"),
-        (lambda: verbs(nbdist.CHOLESKY, np.ones(4), np.eye(2)), ValueError, "fill a triangle"),
+        (lambda: round_trip(nbdist.CHOLESKY, np.ones(4), np.eye(2)), ValueError, "fill a triangle"),
         (lambda: nbdist.SIMPLEX.pull_back([1.0], [1.0]), ValueError, "g has shape"),
         (lambda: nbdist.SIMPLEX.unconstrain([0.5, 0.6]), ValueError, "add up to 1"),
         (lambda: nbdist.POSITIVE.unconstrain([1, -2]), ValueError, "not -2.0 at index 1"),
@@ -125,8 +146,8 @@ def between(lower, upper, u, g):
 
 
 def test_an_interval_with_ends_known_at_run_time():
-    x, log_jacobian, u, pulled, domain = between(1, 3.0, 0.0, 2.0)
-    assert (x, u, pulled, domain.bounds) == (2.0, 0.0, 1.0, (1.0, 3.0))
+    x, log_jacobian, u, gradient, domain = between(1, 3.0, 0.0, 2.0)
+    assert (x, u, gradient, domain.bounds) == (2.0, 0.0, 1.0, (1.0, 3.0))
     assert_allclose(log_jacobian, np.log(0.5))
     assert np.isnan(between(3, 1.0, 0.0, 2.0)[:4]).all()
 

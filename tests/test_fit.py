@@ -215,16 +215,16 @@ def test_a_wishart_needs_positive_definite_rows():
         nbdist.InverseWishart.fit([S3, -S3, S3])
 
 
-def two_humps():
+def two_modes():
     return np.random.default_rng(0).normal(size=3000) + np.repeat([0, 5], 1500)
 
 
 @pytest.mark.parametrize(
     "x",
-    [WINE[:, 6], two_humps(), np.random.default_rng(6).standard_t(4, 20000)],
-    ids=["beside the edge", "two humps", "against the skewness"],
+    [WINE[:, 6], two_modes(), np.random.default_rng(6).standard_t(4, 20000)],
+    ids=["beside the edge", "two modes", "against the skewness"],
 )
-def test_the_highest_of_several_summits(x):
+def test_the_highest_of_several_maxima(x):
     others = [nbdist.SkewNormal.fit(x, alpha=a).loglik(x) for a in (-7, -0.7, 0.7, 6.5, 29.3)]
     assert nbdist.SkewNormal.fit(x, penalize=False).loglik(x) >= max(others)
     assert quietly(nbdist.UESN, x, penalize=False).loglik(x) >= max(others)
@@ -236,11 +236,11 @@ def test_freeing_tau_never_loses():
         np.random.default_rng(19).random(3000),
     )
     for x, fixed in (gamma, {"loc": 4.4}), (flat, {"scale": 1.1 * flat.std()}):
-        free, *pinned = (
+        free, *with_fixed_tau = (
             quietly(nbdist.ExtendedSkewNormal, x, **fixed | tau).loglik(x)
             for tau in ({}, {"tau": 1.2}, {"tau": 1.7})
         )
-        assert free >= max(pinned)
+        assert free >= max(with_fixed_tau)
 
 
 def test_frequencies_count_as_rows():

@@ -139,9 +139,9 @@ def test_a_fit_keeps_what_a_constructor_fixes(rng):
 
 
 def test_a_fit_allows_for_rounded_points(rng):
-    shares = rng.dirichlet([2, 5, 0.5], 1000)
+    proportions = rng.dirichlet([2, 5, 0.5], 1000)
     fit = manual.run(manual.ROOT / "docs" / "custom-families.md")["Dirichlet"].fit
-    assert_allclose(fit(shares.astype(np.float32)).alpha, fit(shares).alpha, rtol=1e-5)
+    assert_allclose(fit(proportions.astype(np.float32)).alpha, fit(proportions).alpha, rtol=1e-5)
 
 
 def test_rows_that_are_all_alike_are_refused():
@@ -155,7 +155,7 @@ def test_a_fit_beside_an_end_that_moves(xi, n, seed):
     assert families.Extreme.fit(x).loglik(x) > families.Extreme(xi, 100, 5).loglik(x)
 
 
-def test_a_pinned_end():
+def test_a_fixed_end():
     x = np.array([0.7, 0.8, 0.9, 1.1])
     fits = [Pareto.fit(rows, least=0.7).alpha for rows in (x, x.astype(np.float32))]
     assert_allclose(fits, 1 / np.log(x / 0.7).mean(), rtol=1e-6)

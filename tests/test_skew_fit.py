@@ -55,14 +55,14 @@ def test_rows_tied_at_the_edge_leave_room_beyond_it(rng):
     assert held_out.gain(nbdist.MultivariateSkewNormal, train, test) > -1
 
 
-def test_a_determined_slant_is_not_penalised():
+def test_a_determined_alpha_is_not_penalised():
     assert_plain(nbdist.MultivariateSkewNormal, WINE[:, [6, 8]])
     steep = nbdist.SkewNormal(50.0, 0.0, 1.0).rvs(100_000, rng=1)
     assert_plain(nbdist.SkewNormal, steep)
     assert_plain(nbdist.UESN, steep[:5000])
 
 
-def test_150_rows_determine_a_slant_of_up_to_12():
+def test_150_rows_determine_an_alpha_of_up_to_12():
     cls = nbdist.MultivariateSkewNormal
     x = cls([5.0, 5.0], np.zeros(2), np.eye(2)).rvs(150, rng=4)
     assert 7 < np.linalg.norm(cls.fit(x).alpha) < 12
@@ -71,14 +71,14 @@ def test_150_rows_determine_a_slant_of_up_to_12():
     penalized(cls, x[:149])
 
 
-def test_an_inner_maximum_stands_below_a_higher_edge():
+def test_an_interior_maximum_stands_below_a_higher_edge():
     x = WINE[:, 0]
     dist = nbdist.ExtendedSkewNormal.fit(x)
     assert dist.loglik(x) < quietly(nbdist.ExtendedSkewNormal, x, penalize=False).loglik(x)
     assert_allclose(dist.loglik_and_grad(x)[1], 0, atol=1e-3)
 
 
-def test_a_poor_inner_maximum_does_not():
+def test_a_poor_interior_maximum_does_not():
     x = WINE[:, [1, 9]]
     assert penalized(nbdist.MultivariateSkewNormal, x).loglik(x) > SN[1, 9] + 10
 
@@ -104,11 +104,11 @@ def test_it_maximises_what_the_manual_says(cls, fixed):
 def test_fixing_a_parameter_at_its_estimate_changes_nothing(name):
     x = over_skewed(nbdist.MESN, 100)
     free = penalized(nbdist.MESN, x, tau=-1.0)
-    pinned = penalized(nbdist.MESN, x, tau=-1.0, **{name: getattr(free, name)})
-    assert_allclose(pinned.logpdf(x), free.logpdf(x), atol=1e-4)
+    refitted = penalized(nbdist.MESN, x, tau=-1.0, **{name: getattr(free, name)})
+    assert_allclose(refitted.logpdf(x), free.logpdf(x), atol=1e-4)
 
 
-def test_a_fixed_slant_is_not_penalised():
+def test_a_fixed_alpha_is_not_penalised():
     x = over_skewed(nbdist.SkewNormal)
     for cls, fixed in (nbdist.SkewNormal, {"alpha": 50}), (nbdist.UESN, {"scale": 0.02, "tau": 0}):
         assert repr(cls.fit(x, **fixed)) == repr(cls.fit(x, penalize=False, **fixed))

@@ -1,4 +1,4 @@
-"""Fits of any size and shape: wide rows, holes, memory maps and clusters."""
+"""Fits of any size and shape: wide rows, missing values, memory maps and clusters."""
 
 import _thread
 import signal
@@ -18,6 +18,7 @@ from sklearn.decomposition import FactorAnalysis
 
 import nbdist
 from nbdist import Covariance, FitWarning, Mixture, MultivariateNormal, MultivariateT
+from nbdist._fit import moments
 from tests.table import S3, T3, U3, V3
 
 TRUTH = Mixture([0.3, 0.7], MultivariateT(5.0, [U3, V3], [S3, T3]))
@@ -43,6 +44,16 @@ def test_moments_of_any_width(d, rng):
     assert_allclose(
         dist.cov, np.atleast_2d(np.cov((x - 1e9).T, fweights=weights, bias=True)), 0, 1e-13
     )
+
+
+@pytest.mark.parametrize("d", [1, 3, 17])
+def test_small_slabs_are_summarised_like_large_ones(d, rng, monkeypatch):
+    x, weights, centre = rng.normal(size=(100, d)), rng.random(100), rng.normal(size=d)
+    x[rng.random(x.shape) < 0.2] = np.nan
+    by_numpy = moments.columns(x, weights, centre), moments.contiguous(x[::2], centre, 3.0)
+    monkeypatch.setattr(moments, "_SMALL", 0)
+    assert_allclose(moments.columns(x, weights, centre), by_numpy[0], 1e-12, 1e-13)
+    assert_array_equal(moments.contiguous(x[::2], centre, 3.0), by_numpy[1])
 
 
 def test_a_far_row_with_next_to_no_weight():
@@ -124,8 +135,8 @@ def test_missing_entries_give_a_maximum(cls, rng):
             ]
             assert abs(ends[0] - ends[1]) < 1e-8
     assert_array_equal(cls.fit(X, missing=True).logpdf(X), cls.fit(X).logpdf(X))
-    pinned = cls.fit(x, missing=True, **{cls._matrix: getattr(dist, cls._matrix)})
-    assert_allclose(pinned.logpdf(X), dist.logpdf(X), atol=1e-7)
+    fixed = cls.fit(x, missing=True, **{cls._matrix: getattr(dist, cls._matrix)})
+    assert_allclose(fixed.logpdf(X), dist.logpdf(X), atol=1e-7)
     with pytest.raises(ValueError, match="column 1 of x has nothing but NaN"):
         cls.fit(x * [1, np.nan, 1], missing=True)
     with pytest.raises(ValueError, match="must be finite"):
@@ -134,16 +145,18 @@ def test_missing_entries_give_a_maximum(cls, rng):
 
 def test_missing_entries_among_columns_that_follow_from_others(rng):
     x = np.c_[X, np.full(len(X), 0.1), X[:, 0] - X[:, 1]][:400]
-    holed = np.where(rng.random(x.shape) < 0.1, np.nan, x)
+    incomplete = np.where(rng.random(x.shape) < 0.1, np.nan, x)
     with pytest.warns(FitWarning, match="follow from others"):
-        dist = MultivariateNormal.fit(holed, missing=True)
-    assert np.isfinite(dist.marginal_logpdf(holed)).all()
-    told = np.isnan(holed[:, [0, 1, 4]]).sum(1) == 1
-    assert_allclose(dist.impute(holed)[told, 3:], x[told, 3:], atol=1e-8)
-    assert_allclose(nbdist.Normal.fit(holed[:, 0], missing=True).std, np.nanstd(holed[:, 0]), 1e-14)
+        dist = MultivariateNormal.fit(incomplete, missing=True)
+    assert np.isfinite(dist.marginal_logpdf(incomplete)).all()
+    told = np.isnan(incomplete[:, [0, 1, 4]]).sum(1) == 1
+    assert_allclose(dist.impute(incomplete)[told, 3:], x[told, 3:], atol=1e-8)
+    assert_allclose(
+        nbdist.Normal.fit(incomplete[:, 0], missing=True).std, np.nanstd(incomplete[:, 0]), 1e-14
+    )
 
 
-def test_a_column_that_is_seldom_seen(rng):
+def test_a_column_that_is_seldom_observed(rng):
     x = MultivariateNormal(U3, S3).rvs(5000, rng)
     x[10:, 2] = np.nan
     line = np.linalg.lstsq(np.c_[np.ones(10), x[:10, :2]], x[:10, 2])[0]
@@ -190,14 +203,14 @@ def test_factors_reach_scikit_learn(shape, rng):
         assert ours.loglik(x) > MultivariateNormal(x.mean(0), cov).loglik(x) - 1e-4
 
 
-def test_factors_with_holes_constants_and_mistakes(rng):
+def test_factors_with_missing_values_constants_and_mistakes(rng):
     x = wide(500, 12, rng)
-    holed = np.where(rng.random(x.shape) < 0.2, np.nan, x)
+    incomplete = np.where(rng.random(x.shape) < 0.2, np.nan, x)
     whole, dist = (
         MultivariateNormal.fit(x, factors=3),
-        MultivariateNormal.fit(holed, factors=3, missing=True),
+        MultivariateNormal.fit(incomplete, factors=3, missing=True),
     )
-    assert 0 < dist.marginal_logpdf(holed).sum() - whole.marginal_logpdf(holed).sum() < 30
+    assert 0 < dist.marginal_logpdf(incomplete).sum() - whole.marginal_logpdf(incomplete).sum() < 30
     x[:, 0] = 1.0
     with pytest.warns(FitWarning, match="constant"):
         MultivariateNormal.fit(x, factors=2)

@@ -17,15 +17,33 @@ from nbdist._engine.labelled import labelled
 from nbdist._jit import Mask, Real, kernel, like
 from nbdist._jit.decorator import named
 from nbdist._jit.loops.entries import on_point
-from nbdist._jit.loops.formula import NUMBER, RESULT, TOTAL, VECTOR, Role, Slot, formula_of
+from nbdist._jit.loops.formula import NUMBER, RESULT, TOTAL, VECTOR, Formula, Role, Slot, formula_of
 from nbdist.kernels.shared import domains as kernels
+
+
+def _batch_shape(x: NDArray[Any], rank: int) -> tuple[int, ...]:
+    """Return the shape of a stack of vectors, or of square matrices."""
+    if x.ndim < rank or len(set(x.shape[-rank:]) - {0}) != 1:
+        wanted = ", ".join(["...", *"d" * rank])
+        raise ValueError(f"x has shape {x.shape}, but must have shape ({wanted})")
+    return x.shape[:-rank]
+
+
+@functools.cache
+def _formulas(maps: "ArrayMap") -> tuple[Formula, Formula, Formula]:
+    item, new_vector = Slot(Role.READ, maps.rank), Slot(Role.WRITE, 1)
+    return (
+        formula_of(maps.constrain, VECTOR, Slot(Role.WRITE, maps.rank), TOTAL),
+        formula_of(maps.unconstrain, item, new_vector),
+        formula_of(maps.pull_back, VECTOR, item, item, NUMBER, new_vector),
+    )
 
 
 class ArrayMap(NamedTuple):
     """The three kernels of a map from a flat vector onto vectors or matrices.
 
     With ``n = d + offset``, the flat vector has n numbers for a vector of length d, and
-    ``n (n + 1) / 2`` for a d x d matrix.
+    ``n (n + 1) / 2`` for a d x d matrix. An optimiser's single vector skips the loop over a batch.
     """
 
     rank: int
@@ -34,17 +52,43 @@ class ArrayMap(NamedTuple):
     unconstrain: Any
     pull_back: Any
 
-    def count(self, d: int) -> int:
+    def length(self, d: int) -> int:
         """Return the length of the flat vector."""
         n = d + self.offset
         return n if self.rank == 1 else n * (n + 1) // 2
 
-    def shape(self, count: int) -> tuple[int, ...]:
-        """Return the shape that a flat vector of this length maps onto."""
-        d = (count if self.rank == 1 else math.isqrt(2 * count)) - self.offset
-        if d < 1 or self.count(d) != count:
-            raise ValueError(f"u has {count} numbers, which do not fill a triangle")
-        return (d,) * self.rank
+    def to_array(self, u: NDArray[Any]) -> tuple[Any, Any]:
+        """Return the vectors or matrices for a stack of flat vectors, and the log-Jacobian."""
+        if not u.ndim:
+            raise ValueError("u must be a flat vector, not a number")
+        batch, length = u.shape[:-1], u.shape[-1]
+        d = (length if self.rank == 1 else math.isqrt(2 * length)) - self.offset
+        if d < 1 or self.length(d) != length:
+            raise ValueError(f"u has {length} numbers, which do not fill a triangle")
+        x, formula = np.empty(batch + (d,) * self.rank, u.dtype), _formulas(self)[0]
+        if not batch:
+            return x, np.float64(on_point(formula, u.dtype)((u, x)))
+        log_jacobian = np.zeros(())
+        apply(formula, [u, x, log_jacobian], batch, u.dtype)
+        return x, log_jacobian[()]
+
+    def from_array(self, x: NDArray[Any]) -> Floats:
+        """Return the flat vectors for a stack of vectors or matrices."""
+        batch = _batch_shape(x, self.rank)
+        u = np.empty((*batch, self.length(x.shape[-1])), x.dtype)
+        apply(_formulas(self)[1], [x, u], batch, x.dtype)
+        return u
+
+    def gradient(
+        self, u: NDArray[Any], x: NDArray[Any], g: NDArray[Any], jacobian: float
+    ) -> Floats:
+        """Return what the `pull_back` kernel writes, for arrays of matching shapes."""
+        out, formula = np.empty(u.shape, np.result_type(u, g)), _formulas(self)[2]
+        if u.ndim == 1 and u.dtype == g.dtype:
+            on_point(formula, u.dtype)((u, x, g, jacobian, out))
+        else:
+            apply(formula, [u, x, g, np.array(jacobian), out], u.shape[:-1], out.dtype)
+        return out
 
 
 @functools.cache
@@ -183,8 +227,8 @@ class Domain:
             )
             return inside & kernels.is_whole(values) if self.whole else inside
         if self.accepts is None:
-            return np.asarray(np.isfinite(self._from_array(self.array_map, values)).all(-1))
-        shape = self._batch(values, "x")
+            return np.asarray(np.isfinite(self.array_map.from_array(values)).all(-1))
+        shape = _batch_shape(values, self.rank)
         found = np.empty(shape, values.dtype)
         formula = formula_of(self.accepts, Slot(Role.READ, self.rank), NUMBER, RESULT)
         apply(formula, [values, np.zeros(()), found], shape, values.dtype)
@@ -219,30 +263,6 @@ class Domain:
             ends = {k: arrays.as_single(v) if type(v) is float else v for k, v in ends.items()}
         return evaluate(function, **values, **ends)
 
-    def _batch(self, values: NDArray[Any], name: str) -> tuple[int, ...]:
-        if values.ndim < self.rank or len(set(values.shape[-self.rank :]) - {0}) != 1:
-            wanted = ", ".join(["...", *"d" * self.rank])
-            raise ValueError(f"{name} has shape {values.shape}, but must have shape ({wanted})")
-        return values.shape[: -self.rank]
-
-    def _to_array(self, maps: ArrayMap, u: NDArray[Any]) -> tuple[Any, Any]:
-        if not u.ndim:
-            raise ValueError("u must be a flat vector, not a number")
-        x = np.empty(u.shape[:-1] + maps.shape(u.shape[-1]), u.dtype)
-        formula = formula_of(maps.constrain, VECTOR, Slot(Role.WRITE, maps.rank), TOTAL)
-        if u.ndim == 1:  # an optimiser's case, which needs no loop over a batch
-            return x, np.float64(on_point(formula, u.dtype)((u, x)))
-        log_jacobian = np.zeros(())
-        apply(formula, [u, x, log_jacobian], u.shape[:-1], u.dtype)
-        return x, log_jacobian[()]
-
-    def _from_array(self, maps: ArrayMap, x: NDArray[Any]) -> Floats:
-        shape = self._batch(x, "x")
-        u = np.empty((*shape, maps.count(x.shape[-1])), x.dtype)
-        formula = formula_of(maps.unconstrain, Slot(Role.READ, maps.rank), Slot(Role.WRITE, 1))
-        apply(formula, [x, u], shape, x.dtype)
-        return u
-
     def constrain(self, u: ArrayLike) -> tuple[Floats, float]:
         """Map unconstrained parameters onto the domain, and return ``(x, log_jacobian)``.
 
@@ -252,7 +272,7 @@ class Domain:
         of a correlation matrix's factor, and the lower triangle of any other matrix.
         """
         if self.array_map:
-            return self._to_array(self.array_map, arrays.floats(u, "u"))
+            return self.array_map.to_array(arrays.floats(u, "u"))
         log_jacobian = self._on_numbers(kernels.interval_log_jacobian, u=u)
         return self._on_numbers(kernels.to_interval, u=u), log_jacobian.sum(dtype=float)
 
@@ -265,31 +285,26 @@ class Domain:
         values = self._matched(known, "x", x)
         self.require(values if self.array_map else labelled(values, known), "x")
         if self.array_map:
-            return self._from_array(self.array_map, values)
+            return self.array_map.from_array(values)
         return self._on_numbers(kernels.from_interval, x=x)
 
     def pull_back(self, u: ArrayLike, g: ArrayLike) -> Floats:
         """Return the gradient in `u` of ``f(x) + log_jacobian``, from f's gradient `g` in x."""
-        return self._pull_back(u, g, jacobian=1.0)
-
-    def _pull_back(self, u: Any, g: Any, jacobian: float) -> Floats:
-        """Return the gradient of ``f(x) + jacobian * log_jacobian``. Fits pass 0."""
         if (maps := self.array_map) is None:
-            return self._on_numbers(kernels.pull_back_interval, u=u, g=g, jacobian=jacobian)
+            return self._pull_back(u, None, g, jacobian=1.0)
         known: labels.Labels = {}
         u = arrays.floats(labels.matched(known, "u", u, "u"), "u")
         g = self._matched(known, "g", g)
-        x = self._to_array(maps, u)[0]
+        x = maps.to_array(u)[0]
         if g.shape != x.shape:
             raise ValueError(f"g has shape {g.shape}, but x has shape {x.shape}")
-        out = np.empty(u.shape, np.result_type(u, g))
-        item = Slot(Role.READ, maps.rank)
-        formula = formula_of(maps.pull_back, VECTOR, item, item, NUMBER, Slot(Role.WRITE, 1))
-        if u.ndim == 1 and u.dtype == g.dtype:
-            on_point(formula, u.dtype)((u, x, g, jacobian, out))
-        else:
-            apply(formula, [u, x, g, np.array(jacobian), out], u.shape[:-1], out.dtype)
-        return out
+        return self._pull_back(u, x, g, jacobian=1.0)
+
+    def _pull_back(self, u: Any, x: Any, g: Any, jacobian: float) -> Floats:
+        """Return the gradient of ``f(x) + jacobian * log_jacobian``. A fit passes 0."""
+        if self.array_map:
+            return self.array_map.gradient(u, x, g, jacobian)
+        return self._on_numbers(kernels.pull_back_interval, u=u, g=g, jacobian=jacobian)
 
 
 _LINE, _HALF_LINE = (-math.inf, math.inf), (0.0, math.inf)

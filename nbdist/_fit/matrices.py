@@ -18,7 +18,7 @@ from nbdist._core.covariance.structures import MATRIX
 from nbdist._engine.arrays import Floats
 from nbdist._fit.estimate import NO_SPREAD
 
-_SMALL = 32  # the largest side that is left to NumPy
+_SMALL = 20  # the largest side that is left to NumPy
 _WELL_POSED = 1e-6  # a matrix whose correlations have no smaller eigenvalue keeps ten digits
 
 

@@ -1,7 +1,7 @@
 """Maximise a log-likelihood: by quasi-Newton steps on unconstrained parameters, or by a root."""
 
-import itertools
-from collections.abc import Callable, Container
+import math
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -17,11 +17,19 @@ from nbdist._fit.sample import Sample
 
 Objective: TypeAlias = Callable[[Values], tuple[float, Values]]
 """A function of some parameters that returns a mean log-likelihood, and its gradient by name."""
+PullBack: TypeAlias = Callable[[Any], Any]
+"""The function that turns a gradient in parameters into that in their unconstrained form."""
 
 _MOST_FOR_SLSQP = 30  # coordinates. L-BFGS-B wakes BLAS's threads, which slow the kernels.
 _FLAT = 1e-5  # a gradient of the mean log-likelihood that rounding can account for
 _INVALID = 1e30  # the loss at parameters that have no likelihood
 _LOG_RANGE = -30.0, 50.0  # of a positive parameter
+
+
+def _product(left: Any, x: Any, right: Any) -> Any:
+    """Return ``left @ x @ right``, where None is the identity."""
+    x = x if left is None else left @ x
+    return x if right is None else x @ right
 
 
 class Variable(NamedTuple):
@@ -33,12 +41,12 @@ class Variable(NamedTuple):
     start: Floats
     domain: Domain = REAL
     origin: Any = 0.0
-    left: Any = 1.0
-    right: Any = 1.0
+    left: Any = None
+    right: Any = None
     bounds: tuple[float, float] = (-np.inf, np.inf)
 
     @classmethod
-    def around(cls, origin: Any, left: Any = 1.0, right: Any = 1.0) -> Self:
+    def around(cls, origin: Any, left: Any = None, right: Any = None) -> Self:
         """Return a location that starts at `origin`."""
         return cls(np.zeros(np.shape(origin)), REAL, origin, left, right)
 
@@ -47,15 +55,16 @@ class Variable(NamedTuple):
         """Return a Cholesky factor that starts at `L`."""
         return cls(np.zeros(len(L) * (len(L) + 1) // 2), CHOLESKY, left=L)
 
-    def value(self, u: Floats) -> Any:
-        """Return the parameter."""
-        x = u if self.domain is REAL else self.domain.constrain(u)[0]
-        return self.origin + np.dot(np.dot(self.left, x), np.transpose(self.right))
+    def at(self, u: Floats) -> tuple[Any, PullBack]:
+        """Return the parameter, and its pull-back."""
+        domain, left, right = self.domain, self.left, self.right
+        x = u if domain is REAL else domain.constrain(u)[0]
 
-    def gradient(self, u: Floats, g: Any) -> Any:
-        """Return the gradient in `u`, from the gradient `g` in the parameter."""
-        g = np.dot(np.dot(np.transpose(self.left), g), self.right)
-        return g if self.domain is REAL else self.domain._pull_back(u, g, jacobian=0.0)
+        def pull_back(g: Any) -> Any:
+            g = _product(None if left is None else left.T, g, right)
+            return g if domain is REAL else domain._pull_back(u, x, g, jacobian=0.0)
+
+        return self.origin + _product(left, x, None if right is None else right.T), pull_back
 
 
 class Shape(NamedTuple):
@@ -72,49 +81,42 @@ class Shape(NamedTuple):
     @classmethod
     def between(cls, value: Any, lowest: float, highest: float, power: int = 1) -> Self:
         """Return a shape that starts at `value`, and stays within limits."""
-        lower, upper = sorted(np.arcsinh([lowest**power, highest**power]))
-        return cls(np.clip(np.arcsinh(value**power), lower, upper), (lower, upper), power)
+        lower, upper = sorted(math.asinh(limit**power) for limit in (lowest, highest))
+        return cls(np.arcsinh(value**power).clip(lower, upper), (lower, upper), power)
 
-    def value(self, u: Floats) -> Any:
-        """Return the parameter."""
-        return np.sinh(u) ** self.power
-
-    def gradient(self, u: Floats, g: Any) -> Any:
-        """Return the gradient in `u`, from the gradient `g` in the parameter."""
-        return g * np.cosh(u) * (self.power * np.sinh(u) ** (self.power - 1))
+    def at(self, u: Floats) -> tuple[Any, PullBack]:
+        """Return the parameter, and its pull-back."""
+        sinh, power = np.sinh(u), self.power
+        return sinh**power, lambda g: g * np.cosh(u) * (power * sinh ** (power - 1))
 
 
-Variables: TypeAlias = dict[str, Variable | Shape]
+Variables: TypeAlias = Mapping[str, Variable | Shape]
 
 
 class Coordinates:
     """Some named variables, as one flat vector of unconstrained parameters."""
 
     def __init__(self, variables: Variables) -> None:
-        self._variables = variables
-        self.start = np.concatenate([np.ravel(each.start) for each in variables.values()])
-        self.names = [name for name, each in variables.items() for _ in range(np.size(each.start))]
+        self._variables, self._slices = variables, {}
+        self.names: list[str] = []
         """The variable that each coordinate belongs to."""
-        ends = itertools.accumulate((np.size(each.start) for each in variables.values()), initial=0)
-        self._slices = [slice(*pair) for pair in itertools.pairwise(ends)]
+        for name, variable in variables.items():
+            self._slices[name] = slice(len(self.names), len(self.names) + variable.start.size)
+            self.names += [name] * variable.start.size
+        self.start = np.concatenate([each.start for each in variables.values()], axis=None)
+        self.bounds = np.array([variables[name].bounds for name in self.names])
 
-    def _split(self, u: Floats) -> list[tuple[str, Variable | Shape, Floats]]:
-        pairs = zip(self._variables.items(), self._slices, strict=True)
-        return [(name, each, u[own].reshape(np.shape(each.start))) for (name, each), own in pairs]
-
-    @property
-    def bounds(self) -> Floats:
-        """Each coordinate's lower and upper bound."""
-        return np.array([self._variables[name].bounds for name in self.names])
+    def at(self, u: Floats) -> tuple[Values, PullBack]:
+        """Return the parameters, and the pull-back of their gradients by name."""
+        values, pull_backs = {}, {}
+        for name, variable in self._variables.items():
+            own = u[self._slices[name]].reshape(variable.start.shape)
+            values[name], pull_backs[name] = variable.at(own)
+        return values, lambda g: np.concatenate([f(g[k]) for k, f in pull_backs.items()], axis=None)
 
     def values(self, u: Floats) -> Values:
         """Return the parameters."""
-        return {name: variable.value(part) for name, variable, part in self._split(u)}
-
-    def gradient(self, u: Floats, gradients: Values) -> Floats:
-        """Return the gradient in `u`, from the gradients in the parameters."""
-        parts = [variable.gradient(part, gradients[k]) for k, variable, part in self._split(u)]
-        return np.concatenate([np.ravel(part) for part in parts])
+        return self.at(u)[0]
 
 
 class Optimum(NamedTuple):
@@ -132,10 +134,11 @@ def _quasi_newton(objective: Objective, space: Coordinates, rough: bool) -> tupl
     def loss(u: Floats) -> tuple[float, Floats]:
         progress.advance()
         try:
-            value, gradients = objective(space.values(u))
+            values, pull_back = space.at(u)
+            value, gradients = objective(values)
         except ValueError:  # a trial step overflowed
             return _INVALID, np.zeros_like(u)
-        gradient = space.gradient(u, gradients)
+        gradient = pull_back(gradients)
         if not np.isfinite(value + gradient.sum()):
             return _INVALID, np.zeros_like(u)
         if -value < best.fun:
@@ -182,8 +185,10 @@ def maximize(
 
 def parameters(family: Any, values: Values) -> Values:
     """Return an optimiser's values as a constructor takes them, with matrices for their factors."""
-    is_matrix = {name: isinstance(family._members[name], MatrixParameter) for name in values}
-    return {k: Covariance.from_cholesky(v) if is_matrix[k] else v for k, v in values.items()}
+    return {
+        k: Covariance.from_cholesky(v) if isinstance(family._members[k], MatrixParameter) else v
+        for k, v in values.items()
+    }
 
 
 def likelihood(family: Any, sample: Sample, fixed: Values) -> Objective:

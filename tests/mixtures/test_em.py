@@ -1,5 +1,6 @@
 import warnings
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,6 +74,23 @@ def test_weights_labels_and_an_offset(rng):
     assert_allclose(again.logpdf(X), expect, atol=1e-4)
     far = Mixture.fit(X + 1e9, counts, init=TRUTH.affine(np.eye(3), np.full(3, 1e9)), tol=1e-12)
     assert_allclose(far.logpdf(X + 1e9), expect, atol=1e-5)
+
+
+def test_a_start_with_a_small_component_on_many_weighted_rows(rng):
+    x = np.r_[TRUTH.rvs(12_000, rng), 50 + rng.normal(size=(6, 3))]
+    init = Mixture([0.3, 0.6995, 0.0005], MultivariateNormal([2 * U3, 2 * V3, [50] * 3], S3))
+    dist = Mixture.fit(x, np.ones(len(x)), init=init)
+    assert_allclose(dist.proportions[2] * len(x), 6)
+
+
+def test_a_message_about_a_column_when_init_has_lost_its_names():
+    @numba.njit
+    def marginal(dist):
+        return dist.marginal(np.array([2, 0]))
+
+    named = MultivariateNormal(pd.DataFrame([U3, V3], columns=list("abc")), S3)
+    with pytest.raises(ValueError, match="column 1 of x has nothing but NaN"):
+        Mixture.fit(X[:, :2] * [1, np.nan], init=Mixture([0.5, 0.5], marginal(named)), missing=True)
 
 
 def test_ts_and_numbers():

@@ -74,8 +74,9 @@ class _Problem:
 
     def score(self, u: Floats, sample: Sample) -> tuple[float, Floats]:
         """Return the mean log-likelihood from the `score` kernel, and its gradient in `u`."""
-        value, gradients = sample.score(self.build(self.coordinates.values(u)))
-        return value, self.coordinates.gradient(u, gradients)
+        values, pull_back = self.coordinates.at(u)
+        loglik, gradients = sample.score(self.build(values))
+        return loglik, pull_back(gradients)
 
     def starts(self, given: Values) -> list[Floats]:
         """Return the few best guesses that lie inside the domains and give every row a density."""
@@ -86,7 +87,7 @@ class _Problem:
             if len(found) == _STARTS or loglik == -math.inf:
                 break
             variables = {name: _variable(self.domains[name], v) for name, v in tried[k].items()}
-            self.coordinates = Coordinates({**variables})
+            self.coordinates = Coordinates(variables)
             if np.all(abs(self.coordinates.start) < 1e300) and self.loglik(tried[k]) > -math.inf:
                 found.setdefault(loglik, self.coordinates.start)
         return list(found.values())
@@ -99,9 +100,10 @@ class _Problem:
 
     def row_gradients(self, u: Floats) -> tuple[Floats, Floats]:
         """Return the gradients of small groups of rows over their typical sizes, and the sizes."""
-        dist, rows = self.build(self.coordinates.values(u)), self.subsample
+        values, pull_back = self.coordinates.at(u)
+        dist, rows = self.build(values), self.subsample
         gradients = [
-            self.coordinates.gradient(u, rows.with_x(x).score(dist)[1]) * math.sqrt(len(x))
+            pull_back(rows.with_x(x).score(dist)[1]) * math.sqrt(len(x))
             for x in np.array_split(rows.x, min(rows.count, 20 + 3 * len(u)))
         ]
         sizes = np.hypot.reduce(gradients, axis=0, initial=0.0) / math.sqrt(len(gradients))

@@ -17,7 +17,7 @@ _MOST_COMBINATIONS = 3000
 
 def _for_array(member: Any, domain: Any, shape: tuple[int, ...], sample: Sample) -> list[Any]:
     """Return the centre of a domain of vectors or matrices, and factors in the data's units."""
-    zeros = np.zeros((*shape[: -domain.rank], domain.array_map.count(shape[-1])))
+    zeros = np.zeros((*shape[: -domain.rank], domain.array_map.length(shape[-1])))
     guesses, mean = [domain.constrain(zeros)[0]], sample.mean(sample.x)
     if isinstance(member, MatrixParameter) and sample.event_shape == shape[1:]:
         guesses.append(np.diag(sample.centre_and_spread()[1]))

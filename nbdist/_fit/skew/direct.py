@@ -81,7 +81,7 @@ class Search:
             self._known["scale"] = self.root
 
     def _variables(self, at: Values) -> Variables:
-        variables: Variables = {}
+        variables: dict[str, Variable | Shape] = {}
         if "df" in at:
             variables["df"] = Shape.between(at["df"], _MIN_DF, MAX_DF, power=-1)
         if self.family is MESN:  # whose alpha has the data's units
