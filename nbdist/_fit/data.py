@@ -116,10 +116,6 @@ class Data(abc.ABC):
         """Up to `PREVIEW` of the rows."""
 
     @abc.abstractmethod
-    def rescaled(self, centre: Any, unit: float = 1.0) -> Self:
-        """Return the rows ``(x - centre) / unit``."""
-
-    @abc.abstractmethod
     def as_column(self, max_spreads: float = 1e140) -> tuple[Self, float]:
         """Return numbers as a column, in a unit that keeps their squares in range, and the unit."""
 

@@ -76,12 +76,17 @@ def whitening(cov: Covariance) -> Callable[[Floats], Floats]:
     return lambda v: ((W / sd) @ v[..., None])[..., 0]
 
 
+def numpy_inverse(matrices: Floats) -> Floats:
+    """Invert positive definite matrices through their correlations, so units do not matter."""
+    sd = np.sqrt(diagonal(matrices))
+    products = sd[..., :, None] * sd[..., None, :]
+    return np.linalg.inv(matrices / products) / products
+
+
 def inverse(matrix: Floats) -> Floats:
-    """Return the inverse of one well-conditioned matrix, in any units."""
-    if len(matrix) > _SMALL:
-        return factored(matrix).solve(np.eye(len(matrix)))
-    sd = np.sqrt(matrix.diagonal())
-    return np.linalg.inv(matrix / sd / sd[:, None]) / sd / sd[:, None]
+    """Return the inverse of one well-conditioned matrix."""
+    d = len(matrix)
+    return numpy_inverse(matrix) if d <= _SMALL else factored(matrix).solve(np.eye(d))
 
 
 def condition(cov: Covariance) -> float:

@@ -198,6 +198,7 @@ class Rows(data.Data):
     # Changes of origin and unit. Each costs every later pass a copy, so they are made only at need.
 
     def rescaled(self, centre: Any, unit: float = 1.0) -> Self:
+        """Return the rows ``(x - centre) / unit``."""
         old = self.reader
         new = dataclasses.replace(old, centre=old.centre + centre * old.unit, unit=old.unit * unit)
         return dataclasses.replace(self, reader=new, magnitude=self.magnitude / unit)

@@ -75,6 +75,7 @@ class Sample(data.Data):
         return dataclasses.replace(self, x=x, **changes)
 
     def rescaled(self, centre: Any, unit: float = 1.0) -> Self:
+        """Return the rows ``(x - centre) / unit``."""
         return self.with_x((self.x - centre) / unit, magnitude=self.magnitude / unit)
 
     def as_column(self, max_spreads: float = 1e140) -> tuple[Self, float]:

@@ -84,13 +84,11 @@ def test_a_start_with_a_small_component_on_many_weighted_rows(rng):
 
 
 def test_a_message_about_a_column_when_init_has_lost_its_names():
-    @numba.njit
-    def marginal(dist):
-        return dist.marginal(np.array([2, 0]))
-
-    named = MultivariateNormal(pd.DataFrame([U3, V3], columns=list("abc")), S3)
+    named = MultivariateNormal(pd.Series(U3, list("abc")), S3)
+    unnamed = numba.njit(lambda dist: nbdist.Covariance(dist.cov))(named)
+    init = Mixture([0.5, 0.5], MultivariateNormal([U3, V3], unnamed))
     with pytest.raises(ValueError, match="column 1 of x has nothing but NaN"):
-        Mixture.fit(X[:, :2] * [1, np.nan], init=Mixture([0.5, 0.5], marginal(named)), missing=True)
+        Mixture.fit(X * [1, np.nan, 1], init=init, missing=True)
 
 
 def test_ts_and_numbers():

@@ -7,6 +7,7 @@ import numpy as np
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._fit.driver import fits
 from nbdist._fit.estimate import Estimate, Values
+from nbdist._fit.matrices import numpy_inverse
 from nbdist._fit.optimize import root
 from nbdist._fit.sample import Sample
 from nbdist.distributions.matrix.inverse_wishart import InverseWishart
@@ -26,7 +27,7 @@ def _fit(family: Any, sample: Sample, fixed: Values) -> Estimate:
     if family is Wishart:
         typical, power = sample.mean(sample.x), -1
     else:
-        typical, power = _inverse(sample.mean(_inverse(sample.x))), 1
+        typical, power = numpy_inverse(sample.mean(numpy_inverse(sample.x))), 1
 
     def values(df: float) -> Values:
         return {"df": df, "scale": (typical + typical.T) / 2 * df**power} | fixed
@@ -39,10 +40,3 @@ def _fit(family: Any, sample: Sample, fixed: Values) -> Estimate:
     t = root(derivative, *_LOG_RANGE)
     warning = "df runs to infinity: the matrices in x hardly differ" if t == _LOG_RANGE[1] else ""
     return Estimate(values(d - 1 + np.exp(t)), warning)
-
-
-def _inverse(matrices: Any) -> Any:
-    """Invert through the correlations, so that units do not matter."""
-    sd = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
-    products = sd[..., :, None] * sd[..., None, :]
-    return np.linalg.inv(matrices / products) / products
