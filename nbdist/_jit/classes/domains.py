@@ -60,10 +60,6 @@ def type_between(context: Any, lower: Any, upper: Any, whole: types.Type) -> Cal
     return Call(ty, emit)
 
 
-# An interval's three maps on one number have one signature, so that one loop serves them all:
-# ``function(ends, value, gradient)`` returns the result and a log-Jacobian.
-
-
 @kernel
 def _on_interval(function: Any, ends: Any, *numbers: Real) -> Real:
     """Return ``function(*numbers, lower, upper)``, or NaN if the ends are out of order."""
@@ -72,7 +68,7 @@ def _on_interval(function: Any, ends: Any, *numbers: Real) -> Real:
 
 
 @kernel
-def _constrain(ends: Any, given: Real, _: Real) -> tuple[Real, float]:
+def _constrain(ends: Any, given: Real) -> tuple[Real, float]:
     u = strong(given)
     log_jacobian = _on_interval(domains.interval_log_jacobian, ends, u)
     return _on_interval(domains.to_interval, ends, u), np.float64(log_jacobian)
@@ -80,81 +76,73 @@ def _constrain(ends: Any, given: Real, _: Real) -> tuple[Real, float]:
 
 def _unconstrain(accepts: Any) -> Any:
     @wrapping(accepts, simd=False)
-    def inverse(ends: Any, given: Real, _: Real) -> tuple[Real, float]:
+    def inverse(ends: Any, given: Real) -> Real:
         x = strong(given)
-        return select(accepts(x), _on_interval(domains.from_interval, ends, x), NAN), np.float64(0)
+        return select(accepts(x), _on_interval(domains.from_interval, ends, x), NAN)
 
     return inverse
 
 
 @kernel
-def _pull_back(ends: Any, u: Real, g: Real) -> tuple[Real, float]:
+def _pull_back(ends: Any, u: Real, g: Real) -> Real:
     model = strong(zero(u, g))
     numbers = like(model, u), like(model, g), like(model, 1.0)
-    return _on_interval(domains.pull_back_interval, ends, *numbers), np.float64(0)
+    return _on_interval(domains.pull_back_interval, ends, *numbers)
 
 
 @kernel(allocates=True)
-def _broadcast(ends: Any, given: Array | Real) -> tuple[Any, Array]:
+def _broadcast(ends: Any, given: Array | Real) -> tuple[Array, Array, Array]:
     """Return an interval's ends and some values, in the shape that they broadcast to."""
     lower, upper = np.asarray(ends[0]), np.asarray(ends[1])
     values = np.asarray(given).astype(np.float64)
     shape = joint_shape(lower.shape, upper.shape, values.shape)
-    ends = np.broadcast_to(lower, shape), np.broadcast_to(upper, shape)
-    return ends, np.broadcast_to(values, shape)
-
-
-def _elementwise(function: Any, ends_vary: bool) -> Any:
-    """Return one of those maps for arrays. It sums the log-Jacobians."""
-
-    @wrapping(function, tag=ends_vary, allocates=True)
-    def mapped(ends: Any, values: Array, g: Array) -> tuple[Array, float]:
-        if values.shape != g.shape:
-            raise ValueError("u and g differ in shape")
-        out = np.empty(values.shape, type(strong(zero(values, g))))
-        total = np.float64(0)
-        for index in np.ndindex(values.shape):
-            if ends_vary:  # noqa: SIM108 (Numba prunes a statement, but not an expression)
-                own = ends[0][index], ends[1][index]
-            else:
-                own = ends
-            out[index], log_jacobian = function(own, values[index], g[index])
-            total += log_jacobian
-        return out, total
-
-    return mapped
+    return (
+        np.broadcast_to(lower, shape),
+        np.broadcast_to(upper, shape),
+        np.broadcast_to(values, shape),
+    )
 
 
 @functools.cache
-def _interval_methods(accepts: Any, on_arrays: bool, ends_vary: bool) -> tuple[Any, ...]:
-    """Return the methods of an interval, for numbers or arrays. Its ends may be arrays too."""
-    maps = [_constrain, _unconstrain(accepts or domains.is_finite), _pull_back]
-    to, inverse, chain_rule = (_elementwise(f, ends_vary) if on_arrays else f for f in maps)
-    method = wrapping(inverse, allocates=on_arrays)
+def _interval_method(name: str, accepts: Any, on_arrays: bool, ends_vary: bool) -> Any:
+    """Return a method of an interval, for numbers or for arrays. Its ends may be arrays too."""
+    inverse = _unconstrain(accepts or domains.is_finite)
+    function: Any = {"constrain": _constrain, "unconstrain": inverse, "pull_back": _pull_back}[name]
+    has_jacobian, has_gradient = name == "constrain", name == "pull_back"
 
-    @method
-    def operands(domain: Any, given: Array | Real) -> tuple[Any, Array | Real]:
+    @wrapping(function)
+    def of_numbers(domain: Any, *numbers: Real) -> Any:
+        return function((member(domain, "lower"), member(domain, "upper")), *numbers)
+
+    # Numba prunes the statements that test a flag, though it would not prune an expression.
+    @wrapping(function, tag=ends_vary, allocates=True)
+    def of_arrays(domain: Any, given: Array, *g: Array) -> Any:
         ends = member(domain, "lower"), member(domain, "upper")
         if ends_vary:
-            return _broadcast(ends, given)
-        return ends, given
+            lower, upper, values = _broadcast(ends, given)
+        else:
+            values = given
+        if has_gradient:  # noqa: SIM102
+            if values.shape != g[0].shape:
+                raise ValueError("u and g differ in shape")
+        out, total = np.empty(values.shape, type(strong(zero(values, *g)))), np.float64(0)
+        for index in np.ndindex(values.shape):
+            if ends_vary:  # noqa: SIM108
+                own = lower[index], upper[index]
+            else:
+                own = ends
+            if has_jacobian:
+                out[index], log_jacobian = function(own, values[index])
+                total += log_jacobian
+            elif has_gradient:
+                out[index] = function(own, values[index], g[0][index])
+            else:
+                out[index] = function(own, values[index])
+        if has_jacobian:
+            return out, total
+        return out
 
-    @method
-    def constrain(domain: Any, given: Array | Real) -> tuple[Array | Real, float]:
-        ends, u = operands(domain, given)
-        return to(ends, u, u)
-
-    @method
-    def unconstrain(domain: Any, given: Array | Real) -> Array | Real:
-        ends, x = operands(domain, given)
-        return inverse(ends, x, x)[0]
-
-    @method
-    def pull_back(domain: Any, given: Array | Real, g: Array | Real) -> Array | Real:
-        ends, u = operands(domain, given)
-        return chain_rule(ends, u, g)[0]
-
-    return constrain, unconstrain, pull_back
+    return of_arrays if on_arrays else of_numbers
 
 
 @functools.cache
@@ -210,13 +198,13 @@ def _type_method(name: str, context: Any, ty: DomainType, *args: types.Type) -> 
         raise errors.TypingError(f"in a CUDA kernel, {name} takes a number")
     if maps := domain.array_map:
         wanted = {"constrain": [1], "unconstrain": [maps.rank], "pull_back": [1, maps.rank]}[name]
-        methods = _array_methods(maps, domain.accepts)
+        method = _array_methods(maps, domain.accepts)[_METHODS.index(name)]
     else:
         wanted = [ranks[0], max(ranks[0], *ty.ndims)][: len(args)]
-        methods = _interval_methods(domain.accepts, on_arrays, any(ty.ndims))
+        method = _interval_method(name, domain.accepts, on_arrays, any(ty.ndims))
     if ranks != wanted or not all(number_type(getattr(arg, "dtype", arg)) for arg in args):
         raise errors.TypingError(f"{name} takes real arguments with {wanted} axes, not {args}")
-    return forward(methods[_METHODS.index(name)], context, ty, *args)
+    return forward(method, context, ty, *args)
 
 
 @functools.cache
