@@ -1,4 +1,4 @@
-"""Domains: the values that a parameter or a point may take, and maps from free numbers to them."""
+"""Domains: the values that a parameter or a point may take, and their unconstrained forms."""
 
 import dataclasses
 import functools
@@ -16,34 +16,79 @@ from nbdist._engine.elementwise import evaluate
 from nbdist._engine.labelled import labelled
 from nbdist._jit import Mask, Real, kernel, like
 from nbdist._jit.decorator import named
-from nbdist._jit.loops.formula import NUMBER, RESULT, VECTOR, Role, Slot, formula_of
+from nbdist._jit.loops.entries import on_point
+from nbdist._jit.loops.formula import NUMBER, RESULT, TOTAL, VECTOR, Formula, Role, Slot, formula_of
 from nbdist.kernels.shared import domains as kernels
 
 
-class ArrayMap(NamedTuple):
-    """The kernels that map a flat vector onto vectors or matrices, back, and a gradient back.
+def _batch_shape(x: NDArray[Any], rank: int) -> tuple[int, ...]:
+    """Return the shape of a stack of vectors, or of square matrices."""
+    if x.ndim < rank or len(set(x.shape[-rank:]) - {0}) != 1:
+        wanted = ", ".join(["...", *"d" * rank])
+        raise ValueError(f"x has shape {x.shape}, but must have shape ({wanted})")
+    return x.shape[:-rank]
 
-    With d + `spare` = n, the flat vector has n numbers for a vector of d, and n (n + 1) / 2 for
-    a d x d matrix.
+
+@functools.cache
+def _formulas(maps: "ArrayMap") -> tuple[Formula, Formula, Formula]:
+    item, new_vector = Slot(Role.READ, maps.rank), Slot(Role.WRITE, 1)
+    return (
+        formula_of(maps.constrain, VECTOR, Slot(Role.WRITE, maps.rank), TOTAL),
+        formula_of(maps.unconstrain, item, new_vector),
+        formula_of(maps.pull_back, VECTOR, item, item, NUMBER, new_vector),
+    )
+
+
+class ArrayMap(NamedTuple):
+    """The three kernels of a map from a flat vector onto vectors or matrices.
+
+    With ``n = d + offset``, the flat vector has n numbers for a vector of length d, and
+    ``n (n + 1) / 2`` for a d x d matrix. An optimiser's single vector skips the loop over a batch.
     """
 
     rank: int
-    spare: int
-    to: Any
-    back: Any
-    pull: Any
+    offset: int
+    constrain: Any
+    unconstrain: Any
+    pull_back: Any
 
-    def count(self, d: int) -> int:
+    def length(self, d: int) -> int:
         """Return the length of the flat vector."""
-        n = d + self.spare
+        n = d + self.offset
         return n if self.rank == 1 else n * (n + 1) // 2
 
-    def shape(self, count: int) -> tuple[int, ...]:
-        """Return the shape that a flat vector of this length maps onto."""
-        d = (count if self.rank == 1 else math.isqrt(2 * count)) - self.spare
-        if d < 1 or self.count(d) != count:
-            raise ValueError(f"u has {count} numbers, which do not fill a triangle")
-        return (d,) * self.rank
+    def to_array(self, u: NDArray[Any]) -> tuple[Any, Any]:
+        """Return the vectors or matrices for a stack of flat vectors, and the log-Jacobian."""
+        if not u.ndim:
+            raise ValueError("u must be a flat vector, not a number")
+        batch, length = u.shape[:-1], u.shape[-1]
+        d = (length if self.rank == 1 else math.isqrt(2 * length)) - self.offset
+        if d < 1 or self.length(d) != length:
+            raise ValueError(f"u has {length} numbers, which do not fill a triangle")
+        x, formula = np.empty(batch + (d,) * self.rank, u.dtype), _formulas(self)[0]
+        if not batch:
+            return x, np.float64(on_point(formula, u.dtype)((u, x)))
+        log_jacobian = np.zeros(())
+        apply(formula, [u, x, log_jacobian], batch, u.dtype)
+        return x, log_jacobian[()]
+
+    def from_array(self, x: NDArray[Any]) -> Floats:
+        """Return the flat vectors for a stack of vectors or matrices."""
+        batch = _batch_shape(x, self.rank)
+        u = np.empty((*batch, self.length(x.shape[-1])), x.dtype)
+        apply(_formulas(self)[1], [x, u], batch, x.dtype)
+        return u
+
+    def gradient(
+        self, u: NDArray[Any], x: NDArray[Any], g: NDArray[Any], jacobian: float
+    ) -> Floats:
+        """Return what the `pull_back` kernel writes, for arrays of matching shapes."""
+        out, formula = np.empty(u.shape, np.result_type(u, g)), _formulas(self)[2]
+        if u.ndim == 1 and u.dtype == g.dtype:
+            on_point(formula, u.dtype)((u, x, g, jacobian, out))
+        else:
+            apply(formula, [u, x, g, np.array(jacobian), out], u.shape[:-1], out.dtype)
+        return out
 
 
 @functools.cache
@@ -59,15 +104,16 @@ def _between(lower: float, upper: float, whole: bool) -> Any:
 
 def _interval_text(lower: Any, upper: Any, whole: bool) -> str:
     first, last = (end if isinstance(end, str) else f"{end:.16g}" for end in (lower, upper))
-    return f"{'an integer ' * whole}from {first} to {last}"
+    text = f"from {first} to {last}"
+    return f"an integer {text}" if whole else text
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Domain:
     """The values that a parameter or a point may take, or a condition on several parameters.
 
-    The ready-made domains, and those from `between`, can also map free numbers onto themselves.
-    That works under ``@njit`` too.
+    The ready-made domains, and those from `between`, also have a smooth map from unconstrained
+    parameters, for optimisers and samplers: see `constrain`. It works under ``@njit`` too.
 
     Parameters
     ----------
@@ -136,11 +182,11 @@ class Domain:
 
     @property
     def has_map(self) -> bool:
-        """Whether it can map free numbers onto itself."""
+        """Whether it has a map from unconstrained parameters."""
         return bool(self.array_map or (self.bounds and not self.whole))
 
     def __get__(self, dist: Any, owner: type | None = None) -> "Domain":
-        """As a distribution's `support`, have its parameters' values in place of their names."""
+        """Return a distribution's `support`, with parameters' values in place of their names."""
         if dist is None or self.accepts or not self.bounds:
             return self
 
@@ -151,11 +197,8 @@ class Domain:
         return self._with_ends(*[value(e) if isinstance(e, str) else e for e in self.bounds])
 
     def _with_ends(self, lower: Any, upper: Any) -> "Domain":
-        text = (
-            self.text
-            if np.broadcast(lower, upper).ndim
-            else _interval_text(lower, upper, self.whole)
-        )
+        are_arrays = np.broadcast(lower, upper).ndim > 0
+        text = self.text if are_arrays else _interval_text(lower, upper, self.whole)
         return dataclasses.replace(self, text=text, bounds=(lower, upper))
 
     def template(self) -> "Domain":
@@ -184,8 +227,8 @@ class Domain:
             )
             return inside & kernels.is_whole(values) if self.whole else inside
         if self.accepts is None:
-            return np.asarray(np.isfinite(self._from_array(self.array_map, values)).all(-1))
-        shape = self._batch(values, "x")
+            return np.asarray(np.isfinite(self.array_map.from_array(values)).all(-1))
+        shape = _batch_shape(values, self.rank)
         found = np.empty(shape, values.dtype)
         formula = formula_of(self.accepts, Slot(Role.READ, self.rank), NUMBER, RESULT)
         apply(formula, [values, np.zeros(()), found], shape, values.dtype)
@@ -202,10 +245,8 @@ class Domain:
         """Raise `ValueError` unless all of an array belongs to the domain."""
         if not (accepted := self.contains(values)).all():
             index, where = arrays.first_index(~accepted)
-            found = np.broadcast_to(values, accepted.shape)[index] if not self.rank else ""
-            raise ValueError(
-                f"{name} must be {self.text}{f', not {found}' * (not self.rank)}{where}"
-            )
+            found = "" if self.rank else f", not {np.broadcast_to(values, accepted.shape)[index]}"
+            raise ValueError(f"{name} must be {self.text}{found}{where}")
 
     def _ends(self) -> dict[str, Any]:
         if not self.bounds or any(isinstance(end, str) for end in self.bounds):
@@ -216,34 +257,14 @@ class Domain:
         if self.whole:
             raise TypeError(f"no smooth map leads onto {self!r}")
         ends = self._ends()
-        if all(getattr(each, "dtype", None) == arrays.F32 for each in values.values()):
+        given = (value for name, value in values.items() if name != "jacobian")
+        if all(getattr(value, "dtype", None) == arrays.F32 for value in given):
             # A float32 result stays inside the ends as float32 has them.
             ends = {k: arrays.as_single(v) if type(v) is float else v for k, v in ends.items()}
         return evaluate(function, **values, **ends)
 
-    def _batch(self, values: NDArray[Any], name: str) -> tuple[int, ...]:
-        if values.ndim < self.rank or len(set(values.shape[-self.rank :]) - {0}) != 1:
-            wanted = ", ".join(["...", *"d" * self.rank])
-            raise ValueError(f"{name} has shape {values.shape}, but must have shape ({wanted})")
-        return values.shape[: -self.rank]
-
-    def _to_array(self, maps: ArrayMap, u: NDArray[Any]) -> tuple[Any, Any]:
-        if not u.ndim:
-            raise ValueError("u must be a flat vector, not a number")
-        x, total = np.empty(u.shape[:-1] + maps.shape(u.shape[-1]), u.dtype), np.zeros(())
-        formula = formula_of(maps.to, VECTOR, Slot(Role.WRITE, maps.rank), Slot(Role.ADD))
-        apply(formula, [u, x, total], u.shape[:-1], u.dtype)
-        return x, total[()]
-
-    def _from_array(self, maps: ArrayMap, x: NDArray[Any]) -> Floats:
-        shape = self._batch(x, "x")
-        u = np.empty((*shape, maps.count(x.shape[-1])), x.dtype)
-        formula = formula_of(maps.back, Slot(Role.READ, maps.rank), Slot(Role.WRITE, 1))
-        apply(formula, [x, u], shape, x.dtype)
-        return u
-
     def constrain(self, u: ArrayLike) -> tuple[Floats, float]:
-        """Map free numbers onto the domain, and return ``(x, log_jacobian)``.
+        """Map unconstrained parameters onto the domain, and return ``(x, log_jacobian)``.
 
         For an interval, `u` is a number or an array, and the log-Jacobian is summed. Otherwise
         it is a flat vector, whose length sets the dimension. The Jacobian is then that of the
@@ -251,7 +272,7 @@ class Domain:
         of a correlation matrix's factor, and the lower triangle of any other matrix.
         """
         if self.array_map:
-            return self._to_array(self.array_map, arrays.floats(u, "u"))
+            return self.array_map.to_array(arrays.floats(u, "u"))
         log_jacobian = self._on_numbers(kernels.interval_log_jacobian, u=u)
         return self._on_numbers(kernels.to_interval, u=u), log_jacobian.sum(dtype=float)
 
@@ -264,25 +285,26 @@ class Domain:
         values = self._matched(known, "x", x)
         self.require(values if self.array_map else labelled(values, known), "x")
         if self.array_map:
-            return self._from_array(self.array_map, values)
+            return self.array_map.from_array(values)
         return self._on_numbers(kernels.from_interval, x=x)
 
     def pull_back(self, u: ArrayLike, g: ArrayLike) -> Floats:
         """Return the gradient in `u` of ``f(x) + log_jacobian``, from f's gradient `g` in x."""
         if (maps := self.array_map) is None:
-            return self._on_numbers(kernels.pull_from_interval, u=u, g=g)
+            return self._pull_back(u, None, g, jacobian=1.0)
         known: labels.Labels = {}
-        free, gradient = (
-            arrays.floats(labels.matched(known, "u", u, "u"), "u"),
-            self._matched(known, "g", g),
-        )
-        x, out = self._to_array(maps, free)[0], np.empty(free.shape, np.result_type(free, gradient))
-        if gradient.shape != x.shape:
-            raise ValueError(f"g has shape {gradient.shape}, but x has shape {x.shape}")
-        item = Slot(Role.READ, maps.rank)
-        formula = formula_of(maps.pull, VECTOR, item, item, Slot(Role.WRITE, 1))
-        apply(formula, [free, x, gradient, out], free.shape[:-1], out.dtype)
-        return out
+        u = arrays.floats(labels.matched(known, "u", u, "u"), "u")
+        g = self._matched(known, "g", g)
+        x = maps.to_array(u)[0]
+        if g.shape != x.shape:
+            raise ValueError(f"g has shape {g.shape}, but x has shape {x.shape}")
+        return self._pull_back(u, x, g, jacobian=1.0)
+
+    def _pull_back(self, u: Any, x: Any, g: Any, jacobian: float) -> Floats:
+        """Return the gradient of ``f(x) + jacobian * log_jacobian``. A fit passes 0."""
+        if self.array_map:
+            return self.array_map.gradient(u, x, g, jacobian)
+        return self._on_numbers(kernels.pull_back_interval, u=u, g=g, jacobian=jacobian)
 
 
 _LINE, _HALF_LINE = (-math.inf, math.inf), (0.0, math.inf)
@@ -297,10 +319,10 @@ INTEGER = Domain(kernels.is_whole, "an integer", bounds=_LINE, whole=True)
 COUNT = Domain(_between(*_HALF_LINE, True), "a count", bounds=_HALF_LINE, whole=True)
 
 
-def _of_arrays(name: str, text: str, rank: int, spare: int) -> Domain:
-    maps = [getattr(kernels, f"{verb}_{name}") for verb in ("to", "from", "pull_from")]
+def _of_arrays(name: str, text: str, rank: int, offset: int) -> Domain:
+    maps = [getattr(kernels, f"{prefix}_{name}") for prefix in ("to", "from", "pull_back")]
     accepts = getattr(kernels, f"is_{name}", None)
-    return Domain(accepts, text, array_map=ArrayMap(rank, spare, *maps))
+    return Domain(accepts, text, array_map=ArrayMap(rank, offset, *maps))
 
 
 SIMPLEX = _of_arrays("simplex", "shares that add up to 1", 1, -1)
