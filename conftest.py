@@ -32,7 +32,6 @@ SLOW_CASES = re.compile(
     | test_compiled_maps.*(low\ rank|diagonal|float32|ways_to_name)
     | test_each_vector_width_stays_in_bounds\[avx2
     | test_each_kind_of_array_kernel\[float64
-    | test_holes.py::test_under_njit\[60
     | test_any_family\[Poisson
     | test_examples.py::test_(gaussian_process|normal_inverse|mixture_gibbs|hierarchical)
     """,

@@ -37,7 +37,6 @@ from nbdist.distributions.matrix.lkj_cholesky import LKJCholesky
 from nbdist.distributions.matrix.matrix_normal import MatrixNormal
 from nbdist.distributions.matrix.matrix_t import MatrixT
 from nbdist.distributions.matrix.wishart import Wishart
-from nbdist.distributions.multivariate._box import AccuracyWarning
 from nbdist.distributions.multivariate.dirichlet import Dirichlet
 from nbdist.distributions.multivariate.mesn import MESN
 from nbdist.distributions.multivariate.multivariate_extended_skew_normal import (
@@ -66,6 +65,7 @@ from nbdist.distributions.univariate.skew_t import SkewT
 from nbdist.distributions.univariate.student_t import StudentT
 from nbdist.distributions.univariate.truncated_normal import TruncatedNormal
 from nbdist.distributions.univariate.uesn import UESN
+from nbdist.kernels.box.accuracy import AccuracyWarning
 
 __version__ = "0.2.0"
 

@@ -16,7 +16,7 @@ COVARIANCE_PACKAGES = (
     "_jit/classes/covariance.py",
     "_jit/classes/maps.py",
 )
-LAYOUT_MODULES = r"nbdist\.kernels\.covariance\.(packed(?!\.OK$)|dense_layout|singular)"
+LAYOUT_MODULES = r"nbdist\.kernels\.covariance\.(packed|dense_layout|singular)"
 
 
 def public(cls):

@@ -27,14 +27,13 @@ class BesidePeers:
             "LAPACK",
             "NumPy",
             "Numba",
-            "by hand",
             "plain",
         ],
     )
     param_names = ("work", "by")
 
     def setup(self, name, contender):
-        contenders = WORKLOADS[name][0]().contenders
+        contenders = WORKLOADS[name].build().contenders
         if contender not in contenders:
             raise NotImplementedError
         self.call = contenders[contender]()

@@ -228,7 +228,7 @@ class _Binder(Source):
         inside = None if trusted else self.inside()
         results = ", ".join(["_value", *others])
         call = f"{results} = {value}{' - log_normalizer' * self.normalises}"
-        point = self.call(guards.witness, "_x") if inside and self.kind.rank else "_x"
+        point = self.call(guards.nan_marker, "_x") if inside and self.kind.rank else "_x"
         if inside and not self.simd:  # scalar code may index by the point
             self.lines += [f"{name} = {self.call(zero, '_x')}" for name in ("_value", *others)]
             self.lines += [f"_inside = {inside}", "if _inside:", f"    {call}"]

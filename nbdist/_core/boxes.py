@@ -31,7 +31,7 @@ def bind_box(kind: Kind) -> Binding:
     """Return the kernel ``box(upper, lower, rtol, as_log, pool, *fields) -> (value, error)``."""
     family, source = kind.family, Source()
     renamed = {"loc": family._centre, "scale": family._matrix}
-    names = [renamed.get(name, name) for name in (*arguments(family._slant)[2:], "df")]
+    names = [renamed.get(name, name) for name in (*arguments(family._box_constraints)[2:], "df")]
 
     def argument(name: str) -> str:
         if name in kind.forms:
@@ -39,7 +39,7 @@ def bind_box(kind: Kind) -> Binding:
         return name if name in kind.members else source.call(strong, source.refer(_IF_ABSENT[name]))
 
     *parameters, df = map(argument, names)
-    constraints = source.call(family._slant, "_upper", "_lower", *parameters)
+    constraints = source.call(family._box_constraints, "_upper", "_lower", *parameters)
     result = source.call(probability, "_constraints, _log_condition", df, "_rtol, _as_log, _pool")
     source.lines += [f"_constraints, _log_condition = {constraints}", f"return {result}"]
     fields = kind.fields_for(name for name in names if name in kind.members)

@@ -41,7 +41,7 @@ def log_weight(x: Real, a: Real, b: Real) -> Real:
         value = weighted(m, log(x)) + weighted(n, log1p(-x))
     if any_lane(peaked):
         c, (m, n, factor) = saddle.chance(x), _halved_if_huge(m, n)
-        first, second = saddle.binomial_places(m, n, c, saddle.share_gap(m, n, c))
+        first, second = saddle.binomial_places(m, n, c, saddle.binomial_gap(m, n, c))
         value = select(peaked, -factor * (first.deviance + second.deviance), value)
     return value
 
@@ -59,7 +59,7 @@ def log_normalizer(a: Real, b: Real) -> Real:
 
 @kernel(simd=True)
 def draw(stream: Stream, a: Real, b: Real) -> Real:
-    factor = random.lift(a + b)
+    factor = random.subnormal_factor(a + b)
     a, b = factor * a, factor * b
     odds = times_exp(
         a, b, random.log_unit_gamma(a, stream, 0) - random.log_unit_gamma(b, stream, 1)
@@ -71,7 +71,7 @@ def draw(stream: Stream, a: Real, b: Real) -> Real:
 @kernel(simd=True)
 def _tail(x: Real, a: Real, b: Real) -> Tail:
     c, (a, b, factor) = saddle.chance(x), _halved_if_huge(a, b)
-    tail = incomplete.beta_tail(a, b, c, saddle.share_gap(a, b, c))
+    tail = incomplete.beta_tail(a, b, c, saddle.binomial_gap(a, b, c))
     return Tail(tail.factor, factor * tail.depth, tail.upper, tail.density)
 
 
@@ -91,7 +91,7 @@ ppf, isf = quantiles(_quantile)
 def grad_logpdf(x: Real, a: Real, b: Real) -> Real:
     c, (m, n, factor) = saddle.chance(x), _halved_if_huge(a - 1.0, b - 1.0)
     plain = select(m == 0.0, m, m / c.p) - select(n == 0.0, n, n / c.q)
-    return select(_is_peaked(a, b), -factor * saddle.share_gap(m, n, c) / (c.p * c.q), plain)
+    return select(_is_peaked(a, b), -factor * saddle.binomial_gap(m, n, c) / (c.p * c.q), plain)
 
 
 @kernel(simd=True)
@@ -116,7 +116,7 @@ def score(
     digamma_term_b: Real,
 ) -> tuple[Real, Real, Real]:
     c, (a, b, _) = saddle.chance(x), _halved_if_huge(a, b)
-    first, second = saddle.binomial_places(a, b, c, saddle.share_gap(a, b, c))
+    first, second = saddle.binomial_places(a, b, c, saddle.binomial_gap(a, b, c))
     return (
         log_weight - log_normalizer,
         first.log_ratio + digamma_term_a,

@@ -55,7 +55,7 @@ def _by_logit(n: Real, logit: Real) -> Law:
 
 @kernel(simd=True)
 def _gap(a: Real, b: Real, law: Law) -> Real:
-    return saddle.share_gap(a, b, law[1]) + law[2]
+    return saddle.binomial_gap(a, b, law[1]) + law[2]
 
 
 @kernel(simd=True, inline=False)

@@ -71,7 +71,7 @@ def log_normalizer(alpha: Array, total: Real) -> Real:
 
 @kernel(simd=True)
 def draw(stream: Stream, alpha: Array, total: Real, out: Array) -> None:
-    top, factor = zero(out) - INF, random.lift(total)
+    top, factor = zero(out) - INF, random.subnormal_factor(total)
     size = select(total < INF, zero(out), NAN)
     for j in range(len(out)):
         log_mean = log(maximum(alpha[j] / total, by_precision(total, TINY)))

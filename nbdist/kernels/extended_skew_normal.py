@@ -85,7 +85,7 @@ def draw(stream: Stream, loc: Real, scale: Real, delta: Real, spread: Real, tau:
     bound = minimum(tau, UNRESTRICTED)
     shift = one_sided.draw(stream, 0, bound) - bound
     x = bounded(fma(scale, fma(delta, shift, spread * random.normal(stream, 1)), loc))
-    sharp = skew.is_sheer(spread, bound)
+    sharp = skew.has_sharp_edge(spread, bound)
     if any_lane(sharp):
         x = select(sharp, _move_off_edge(x, loc, scale, delta, spread, tau), x)
     return x

@@ -40,7 +40,7 @@ def _tail(x: Real, df: Real, scale: Real, tail_constant: Real) -> Tail:
         c = saddle.chance_of_odds(minimum(odds, 1.0 / odds), -abs(log_odds), odds > 1.0)
         a, b = select(inner, 0.5, zero(x) + NAN), n - 0.5 * n  # which never rounds to 0
         tail = incomplete.either(
-            inner, incomplete.beta_tail(a, b, c, saddle.share_gap(a, b, c)), tail
+            inner, incomplete.beta_tail(a, b, c, saddle.binomial_gap(a, b, c)), tail
         )
     return tail
 

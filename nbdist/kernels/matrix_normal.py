@@ -18,7 +18,7 @@ from nbdist.kernels.covariance.adjoint import Adjoint
 from nbdist.kernels.covariance.missing.observed import SHRINK
 from nbdist.kernels.covariance.protocol import BareFactor, Side
 from nbdist.kernels.random import Stream
-from nbdist.kernels.special.elementary import INF, isnan, within_reach
+from nbdist.kernels.special.elementary import INF, bounded_from, isnan
 
 
 @kernel(simd=True)
@@ -68,7 +68,7 @@ def draw(stream: Stream, mean: Array, rowcov: Side, colcov: Side, out: Array) ->
     kronecker.colorize(rowcov, colcov, out)
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
-            out[i, j] = within_reach(out[i, j] + mean[i, j], mean[i, j])
+            out[i, j] = bounded_from(out[i, j] + mean[i, j], mean[i, j])
 
 
 @kernel(simd=True)

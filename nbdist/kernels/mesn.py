@@ -26,10 +26,10 @@ from nbdist.kernels.special.elementary import (
     LARGEST,
     LOG_2PI,
     NAN,
+    bounded_from,
     log,
     maximum,
     minimum,
-    within_reach,
 )
 
 _FAR = (2.0**100, 2.0**960)  # a shorter step takes no float out of range
@@ -141,7 +141,7 @@ def draw(stream: Stream, alpha: Array, loc: Array, scale: Factored, tau: Real, o
             room = largest - maximum(select(alpha[i] > 0.0, loc[i], -loc[i]), 0.0)
             u = select(far & (alpha[i] != 0.0), minimum(u, room / abs(alpha[i])), u)
     for i in range(len(out)):
-        out[i] = within_reach(fma(u, alpha[i], out[i]), loc[i])
+        out[i] = bounded_from(fma(u, alpha[i], out[i]), loc[i])
 
 
 @kernel(simd=True)

@@ -42,11 +42,11 @@ from nbdist.kernels.special.elementary import (
     INF,
     LOG_2PI,
     NAN,
+    bounded_from,
     hypot,
     maximum,
     minimum,
     spacing,
-    within_reach,
 )
 from nbdist.kernels.special.wedge import HUGE
 
@@ -163,7 +163,7 @@ def _clear_wall(
             least, choice = select(better, length, least), select(better, like(x, j), choice)
             move = select(better, copysign(step, rate), move)
         for j in range(scale.d):
-            x[j] = select(choice == j, within_reach(x[j] + move, loc[j]), x[j])
+            x[j] = select(choice == j, bounded_from(x[j] + move, loc[j]), x[j])
 
 
 @kernel(simd=True)
@@ -177,8 +177,8 @@ def draw(
     add_skewness(out, excess, alpha, stretch)
     scale.colorize(out, out)
     for i in range(scale.d):
-        out[i] = within_reach(loc[i] + out[i], loc[i])
-    sheer = skew.is_sheer(1.0 / stretch, bound) & (excess == excess)  # a mask for each lane
+        out[i] = bounded_from(loc[i] + out[i], loc[i])
+    sheer = skew.has_sharp_edge(1.0 / stretch, bound) & (excess == excess)  # a mask for each lane
     if any_lane(sheer):
         _clear_wall(out, alpha, loc, scale, tau, stretch, sheer)
 

@@ -63,14 +63,14 @@ def entropy(cov: Elliptical) -> Real:
 
 
 @kernel(simd=True)
-def seen_logpdf(seen: observed.Observed) -> Real:
+def observed_logpdf(seen: observed.Observed) -> Real:
     """Return the log-density of a row's observed entries."""
     return 0.0 - (0.5 * seen.distance + observed.log_gaussian_integral(seen))
 
 
 @kernel(simd=True)
 def marginal_logpdf(x: Array, mean: Array, cov: Elliptical, rounding: Real) -> Real:
-    return seen_logpdf(observed.measure(cov, x, mean, rounding))
+    return observed_logpdf(observed.measure(cov, x, mean, rounding))
 
 
 @kernel(simd=True)

@@ -1,4 +1,4 @@
-"""The multivariate skew-t, in the Cholesky form. Its weight is the t's, times `slanted_t`'s."""
+"""The multivariate skew-t, in the Cholesky form. Its weight is the t's, times `skew_t_factor`'s."""
 
 from nbdist._jit import Array, Real, any_lane, fma, isfinite, kernel, like, select, sqrt, view, zero
 from nbdist.kernels import multivariate_extended_skew_normal as extended
@@ -7,16 +7,16 @@ from nbdist.kernels.covariance.adjoint import Adjoint
 from nbdist.kernels.covariance.protocol import Factored, limit_where_nan
 from nbdist.kernels.linalg.vectors import dot
 from nbdist.kernels.random import Stream
-from nbdist.kernels.shared import slanted_t
+from nbdist.kernels.shared import skew_t_factor
 from nbdist.kernels.special import t_tail
 from nbdist.kernels.special.elementary import (
     INF,
     LOG_2,
     bounded,
+    bounded_from,
     isnan,
     maximum,
     minimum,
-    within_reach,
 )
 
 slope, stretch, normalizer_slope = extended.slope, extended.stretch, multivariate_t.normalizer_slope
@@ -24,12 +24,12 @@ slope, stretch, normalizer_slope = extended.slope, extended.stretch, multivariat
 
 @kernel
 def skewing_constant(df: Real, scale: Factored) -> Real:
-    return t_tail.tail_constant(df + scale.counted())
+    return t_tail.tail_constant(df + scale.density_dimension())
 
 
 @kernel
 def constant_slope(df: Real, scale: Factored) -> Real:
-    return slanted_t.constant_slope(df + scale.counted())
+    return skew_t_factor.constant_slope(df + scale.density_dimension())
 
 
 @kernel
@@ -42,7 +42,7 @@ def _decay(q: Real, x: Array, df: Real, loc: Array, scale: Factored) -> tuple[Re
     """Return the squared distance, the t's log-weight and `root`."""
     q = select(isnan(q), INF, q)
     value = multivariate_t.log_weight_at(q, x, df, loc, scale, zero(q))
-    return q, value, multivariate_t.root_irls_weight(q, value, df, scale.counted())
+    return q, value, multivariate_t.root_irls_weight(q, value, df, scale.density_dimension())
 
 
 @kernel(simd=True)
@@ -59,7 +59,7 @@ def log_weight(
                 scale.unwhitened(j, alpha, like(w, 1.0)), (0.5 * x[j] - 0.5 * loc[j]) * root, half
             )
         w = select(far, 2.0 * half, w)
-    value += slanted_t.log_slant(w, df + scale.counted(), skewing_constant)
+    value += skew_t_factor.log_factor(w, df + scale.density_dimension(), skewing_constant)
     return limit_where_nan(value, x, -INF)
 
 
@@ -79,7 +79,7 @@ def draw(
         multivariate_t.mixing(stream, df, scale.d + 1), bounded(zero(out) + INF) / largest
     )
     for i in range(scale.d):
-        out[i] = within_reach(fma(size, out[i], loc[i]), loc[i])
+        out[i] = bounded_from(fma(size, out[i], loc[i]), loc[i])
 
 
 @kernel(simd=True)
@@ -92,14 +92,14 @@ def _gradient(
     constant: Real,
     z: Array,
     g: Array,
-) -> tuple[Real, Real, Real, Real, slanted_t.Slant]:
+) -> tuple[Real, Real, Real, Real, skew_t_factor.Factor]:
     """Write z and the gradient in it, which may be one array. Return q, `_decay`'s, w and T."""
     scale.whiten(x, loc, z)
-    (q, value, root), n = _decay(dot(z, z), x, df, loc, scale), df + scale.counted()
+    (q, value, root), n = _decay(dot(z, z), x, df, loc, scale), df + scale.density_dimension()
     w = zero(root)
     for i in range(scale.d):
         w = fma(alpha[i], root * z[i], w)
-    at = slanted_t.slant(w, n, constant)
+    at = skew_t_factor.with_derivatives(w, n, constant)
     irls_weight = select(df == INF, 1.0, 1.0 + at.hazard * w / n)
     for i in range(scale.d):
         g[i] = root * fma(at.hazard, alpha[i], -irls_weight * (root * z[i]))
@@ -136,11 +136,11 @@ def score(
     d_scale: Adjoint,
     work: Array,
 ) -> tuple[Real, Real]:
-    z, g, d = view(work, 0, (scale.d,)), view(work, scale.d, (scale.d,)), scale.counted()
+    z, g, d = view(work, 0, (scale.d,)), view(work, scale.d, (scale.d,)), scale.density_dimension()
     q, value, root, w, at = _gradient(x, df, alpha, loc, scale, skewing_constant, z, g)
     for i in range(scale.d):
         d_alpha[i] += at.hazard * (root * z[i])
     scale.add_score(g, z, d_loc, d_scale)
     d_df = multivariate_t.log_decay_slope(q, value, df, d) - normalizer_slope
-    d_df += slanted_t.df_slope(w, at, q, df, d, constant_slope)
+    d_df += skew_t_factor.df_slope(w, at, q, df, d, constant_slope)
     return limit_where_nan(value + at.value, x, -INF) - log_normalizer, d_df

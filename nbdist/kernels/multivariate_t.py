@@ -57,10 +57,10 @@ def log_far_decay(q: Real, shrunk: Real, df: Real, d: Real) -> Real:
 
 
 @kernel(simd=True)
-def log_spread(df: Real, d: Real) -> Real:
+def log_normalizer_excess(df: Real, d: Real) -> Real:
     """Return the log-normaliser less that of a normal with the same scale matrix."""
     # A subnormal df cannot be halved. That far down, the result is (d / 2 - 1) log(df) + const.
-    lift = select(d > 0.0, random.lift(df), 1.0)
+    lift = select(d > 0.0, random.subnormal_factor(df), 1.0)
     value = -log_gamma_ratio(0.5 * (lift * df), 0.5 * d)
     if any_lane(lift > 1.0):
         value = fma(1.0 - 0.5 * d, log(lift), value)
@@ -68,8 +68,8 @@ def log_spread(df: Real, d: Real) -> Real:
 
 
 @kernel(simd=True)
-def log_spread_slope(df: Real, d: Real) -> Real:
-    """Return the derivative of `log_spread` in `df`."""
+def log_normalizer_excess_slope(df: Real, d: Real) -> Real:
+    """Return the derivative of `log_normalizer_excess` in `df`."""
     return -0.5 * digamma_excess(0.5 * df, 0.5 * d)
 
 
@@ -82,7 +82,7 @@ def mean_log_decay(df: Real, d: Real) -> Real:
 
 
 @kernel(simd=True)
-def pull(q: Real, df: Real, d: Real) -> Real:
+def irls_weight(q: Real, df: Real, d: Real) -> Real:
     """Return the IRLS weight ``(df + d) / (df + q)``: the t's gradient over the normal's."""
     return select(df == INF, 1.0, (df + d) / (df + q))
 
@@ -121,7 +121,7 @@ def logpdf(x: Array, df: Real, loc: Array, L: Array, work: Array) -> Real:
             z = by_precision(q, SHRINK) * work[j]
             shrunk = fma(z, z, shrunk)
         value = log_far_decay(q, shrunk, df, d) if shrunk < INF else value
-    return value - 0.5 * fma(d, LOG_2PI, cholesky.logdet(L)) - log_spread(df, d)
+    return value - 0.5 * fma(d, LOG_2PI, cholesky.logdet(L)) - log_normalizer_excess(df, d)
 
 
 @kernel(simd=True)
@@ -134,7 +134,7 @@ def log_weight_at(
     q: Real, x: Array, df: Real, loc: Array, scale: Elliptical, rounding: Real
 ) -> Real:
     """Return the log-weight of a point whose squared distance is known, or has overflowed."""
-    d = scale.counted()
+    d = scale.density_dimension()
     value = log_decay(q, df, d)
     far = (value == -INF) & (df < INF)
     if any_lane(far):
@@ -151,29 +151,31 @@ def log_weight(x: Array, df: Real, loc: Array, scale: Elliptical, rounding: Real
 
 @kernel
 def log_normalizer(df: Real, scale: Elliptical) -> Real:
-    return scale.log_gaussian_integral() + log_spread(df, scale.counted())
+    return scale.log_gaussian_integral() + log_normalizer_excess(df, scale.density_dimension())
 
 
 @kernel
 def normalizer_slope(df: Real, scale: Elliptical) -> Real:
-    return log_spread_slope(df, scale.counted())
+    return log_normalizer_excess_slope(df, scale.density_dimension())
 
 
 @kernel
 def entropy(df: Real, scale: Elliptical, log_normalizer: Real) -> Real:
-    return log_normalizer - mean_log_decay(df, scale.counted())
+    return log_normalizer - mean_log_decay(df, scale.density_dimension())
 
 
 @kernel(simd=True)
-def seen_logpdf(seen: Observed, df: Real, log_normalizer: Real) -> Real:
+def observed_logpdf(seen: Observed, df: Real, log_normalizer: Real) -> Real:
     """Return the log-density of a row's observed entries, given a whole row's normaliser."""
-    df, d = like(seen.distance, df), seen.counted
+    df, d = like(seen.distance, df), seen.density_dimension
     value = log_decay(seen.distance, df, d)
     far = (value == -INF) & (df < INF)
     if any_lane(far):
         value = select(far, log_far_decay(seen.distance, seen.shrunk, df, d), value)
     if any_lane(seen.has_missing):
-        own = observed.log_gaussian_integral(seen) + select(d > 0.0, log_spread(df, d), 0.0)
+        own = observed.log_gaussian_integral(seen) + select(
+            d > 0.0, log_normalizer_excess(df, d), 0.0
+        )
         return 0.0 + (value - select(seen.has_missing, own, log_normalizer))
     return value - log_normalizer
 
@@ -182,7 +184,7 @@ def seen_logpdf(seen: Observed, df: Real, log_normalizer: Real) -> Real:
 def marginal_logpdf(
     x: Array, df: Real, loc: Array, scale: Elliptical, log_normalizer: Real, rounding: Real
 ) -> Real:
-    return seen_logpdf(observed.measure(scale, x, loc, rounding), df, log_normalizer)
+    return observed_logpdf(observed.measure(scale, x, loc, rounding), df, log_normalizer)
 
 
 @kernel(simd=True)
@@ -204,7 +206,7 @@ def _f_tail(seen: Observed, df: Real) -> Tail:
     log_odds = -abs(log_q - log(r))
     odds = select(q < INF, minimum(q, r) / maximum(q, r), exp(log_odds))
     c, a, b = saddle.chance_of_odds(odds, log_odds, q > r), 0.5 * maximum(seen.rank, 1.0), 0.5 * r
-    tail = incomplete.beta_tail(a, b, c, saddle.share_gap(a, b, c))
+    tail = incomplete.beta_tail(a, b, c, saddle.binomial_gap(a, b, c))
     if any_lane(df > r):
         return incomplete.either(df > r, chi_square_tail(seen), tail)
     return tail
@@ -229,7 +231,7 @@ def draw(stream: Stream, df: Real, loc: Array, scale: Elliptical, out: Array) ->
 def root_irls_weight(q: Real, value: Real, df: Real, d: Real) -> Real:
     """Return the square root of the IRLS weight, which is in range even where `q` overflows."""
     far = sqrt(1.0 + d / df) * exp(value / (df + d))
-    return select((q == INF) & (df < INF), far, sqrt(pull(q, df, d)))
+    return select((q == INF) & (df < INF), far, sqrt(irls_weight(q, df, d)))
 
 
 @kernel(simd=True)
@@ -237,7 +239,9 @@ def grad_logpdf(
     x: Array, df: Real, loc: Array, scale: Elliptical, rounding: Real, out: Array
 ) -> None:
     q = mahalanobis(x, loc, scale, rounding)
-    root = root_irls_weight(q, log_weight_at(q, x, df, loc, scale, rounding), df, scale.counted())
+    root = root_irls_weight(
+        q, log_weight_at(q, x, df, loc, scale, rounding), df, scale.density_dimension()
+    )
     scale.solve(x, loc, -root, out)
     for j in range(len(out)):
         out[j] *= root
@@ -256,7 +260,7 @@ def score(
     d_scale: Adjoint,
     work: Array,
 ) -> tuple[Real, Real]:
-    q, d = scale.begin_score(x, loc, rounding, work), scale.counted()
+    q, d = scale.begin_score(x, loc, rounding, work), scale.density_dimension()
     value = log_weight_at(q, x, df, loc, scale, rounding)
     root = root_irls_weight(q, value, df, d)
     scale.finish_score(x, loc, root, d_loc, d_scale, work)

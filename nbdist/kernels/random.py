@@ -124,7 +124,7 @@ def log_unit_gamma(shape: Real, stream: Stream, slot: int) -> Real:
 
 
 @kernel(simd=True)
-def lift(total: Real) -> Real:
+def subnormal_factor(total: Real) -> Real:
     """Return a factor for shapes with this sum, so that some `log_unit_gamma` of them is finite.
 
     It is 1 unless the shapes are nearly subnormal. One variate then dwarfs the others, and only

@@ -1,4 +1,4 @@
-"""The skew-t. Its weight is the t's, times `slanted_t`'s factor."""
+"""The skew-t. Its weight is the t's, times `skew_t_factor`'s factor."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from nbdist._jit import (
 )
 from nbdist.kernels import skew_normal, student_t
 from nbdist.kernels.random import Stream
-from nbdist.kernels.shared import slanted_t, tails
+from nbdist.kernels.shared import skew_t_factor, tails
 from nbdist.kernels.shared.moments import heavy_tailed, variance_from_std
 from nbdist.kernels.special import incomplete, inversion, legendre, t_tail
 from nbdist.kernels.special.elementary import (
@@ -57,7 +57,7 @@ def factor_constant(df: Real) -> Real:
 
 @kernel(simd=True)
 def constant_slope(df: Real) -> Real:
-    return slanted_t.constant_slope(df + 1.0)
+    return skew_t_factor.constant_slope(df + 1.0)
 
 
 @kernel
@@ -78,7 +78,7 @@ def log_weight(
     x: Real, df: Real, alpha: Real, loc: Real, scale: Real, factor_constant: Real
 ) -> Real:
     w = alpha * _argument(x, df, loc, scale)[0]
-    return student_t.log_weight(x, df, loc, scale) + slanted_t.log_slant(
+    return student_t.log_weight(x, df, loc, scale) + skew_t_factor.log_factor(
         w, df + 1.0, factor_constant
     )
 
@@ -208,10 +208,10 @@ cdf, sf, logcdf, logsf = tails.cdfs(_tail)
 @kernel(simd=True)
 def _factor_and_slope(
     x: Real, df: Real, alpha: Real, loc: Real, scale: Real, factor_constant: Real
-) -> tuple[slanted_t.Slant, Real, Real]:
+) -> tuple[skew_t_factor.Factor, Real, Real]:
     """Return the factor, ``z root``, and the derivative of the factor's logarithm in z."""
     (y, root), w = _argument(x, df, loc, scale), student_t.standardized(x, df, loc, scale)[1]
-    at = slanted_t.slant(alpha * y, df + 1.0, factor_constant)
+    at = skew_t_factor.with_derivatives(alpha * y, df + 1.0, factor_constant)
     return at, y, at.hazard * alpha * root / (1.0 + w)
 
 
@@ -244,7 +244,7 @@ def score(
         _factor_and_slope(x, df, alpha, loc, scale, factor_constant),
         standardize(x, loc, scale),
     )
-    d_df += slanted_t.df_slope(alpha * y, at, z * z, df, zero(df) + 1.0, constant_slope)
+    d_df += skew_t_factor.df_slope(alpha * y, at, z * z, df, zero(df) + 1.0, constant_slope)
     return (
         value + at.value,
         d_df,
@@ -381,7 +381,7 @@ def _information(w: Real, n: Real, constant: Real) -> Real:
     """Return the sum of ``2 T log(2 T)`` at w and at -w."""
     total = zero(w)
     for side in w, -w:
-        value = slanted_t.log_slant(side, n, constant) + LOG_2
+        value = skew_t_factor.log_factor(side, n, constant) + LOG_2
         total += weighted(exp(value), value)
     return total
 

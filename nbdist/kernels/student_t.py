@@ -166,7 +166,7 @@ def grad_logpdf(x: Real, df: Real, loc: Real, scale: Real) -> Real:
 
 @kernel
 def normalizer_slope(df: Real) -> Real:
-    return multivariate_t.log_spread_slope(df, like(df, 1.0))
+    return multivariate_t.log_normalizer_excess_slope(df, like(df, 1.0))
 
 
 @kernel(simd=True, inline=False)

@@ -93,11 +93,12 @@ def compiles_if_starred(dist, name):
 def promised(dist):
     """Return whether each member that the main table gives a family is to work under @njit."""
     found, who = {}, None
-    for names, (_, on, where) in table("index.md", "Members"):
+    for names, (_, on, where) in table("index.md", "Methods and properties"):
         on = on.split(";")[0]
         who = who if on == "the same" else WHO[on]
         for name in names if who(dist) else ():
             found[name] = "J" in where or ("*" in where and compiles_if_starred(dist, name))
+            found[name] |= not dist.event_shape and name in ("mean", "var", "std", "entropy")
     if isinstance(dist, nbdist.MultivariateSkewT):
         del found["conditional"]
     return found
@@ -144,7 +145,7 @@ def test_a_family(row):
 def test_a_mixture_of_it(row):
     own, members = promised(row.make()), {}
     has_quantiles = not row.make().event_shape or is_closed(row.make())
-    for place, (names, (needs, _)) in enumerate(table("mixtures.md", "Members")):
+    for place, (names, (needs, _)) in enumerate(table("mixtures.md", "Methods and properties")):
         has = {
             "": lambda name: name in own or name in ("responsibilities", "predict"),
             "have them": lambda name: name in own and (name != "interval" or has_quantiles),
@@ -184,6 +185,6 @@ def test_the_skew_symmetric():
     cubic = numba.njit(lambda x: x**3 - x)
     batch = nbdist.SkewSymmetric(nbdist.Normal([0.0, 1.0]), cubic, nbdist.Normal())
     members = dict.fromkeys(["logpdf", "pdf", "loglik", "log_weight", "rvs", "draw"], True)
-    for names, (*_, where) in list(table("index.md", "Members"))[-3:]:
+    for names, (*_, where) in list(table("index.md", "Methods and properties"))[-3:]:
         members |= dict.fromkeys(names, "J" in where)
     check(batch[0], batch, members)

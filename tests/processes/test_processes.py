@@ -326,7 +326,7 @@ def test_cuda_simulator():
         "covariances",
         "distributions",
         "mixtures",
-        "test_holes.py",
+        "test_missing.py",
         "test_fit.py",
         "test_linalg.py",
     ],

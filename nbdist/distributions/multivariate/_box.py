@@ -16,8 +16,7 @@ from nbdist._engine.arrays import F32, F64, Floats
 from nbdist._engine.backends import backend
 from nbdist._jit.loops import threads
 from nbdist._jit.loops.waiting import interruptibly
-from nbdist.kernels.box.accuracy import LARGEST_ERROR, warning_text
-from nbdist.kernels.box.accuracy import AccuracyWarning as AccuracyWarning
+from nbdist.kernels.box.accuracy import LARGEST_ERROR, AccuracyWarning, warning_text
 from nbdist.kernels.box.estimate import MOST_COORDINATES
 from nbdist.kernels.box.sobol import REPLICATES
 

@@ -17,7 +17,7 @@ class WithJointCdf(VectorDistribution):
 
     _centre: ClassVar[str] = "loc"
     _matrix: ClassVar[str] = "scale"
-    _slant: ClassVar[Any] = elliptical
+    _box_constraints: ClassVar[Any] = elliptical
     """The kernel in `nbdist.kernels.box.family` that writes a box as linear constraints."""
 
     @method(compiled=box.type_cdf, batches=True)

@@ -12,7 +12,7 @@ from nbdist._engine.labelled import labelled
 from nbdist._jit.loops.formula import VECTOR, Role, Slot
 from nbdist.distributions.multivariate._closure import Closed, Image
 from nbdist.kernels import multivariate_extended_skew_normal as extended
-from nbdist.kernels.box.family import WHITENED
+from nbdist.kernels.box.family import whitened_skew
 
 _TO_MESN = VECTOR, Slot(Role.WRITE, 1), Slot(Role.WRITE, 2)
 
@@ -51,7 +51,7 @@ class SkewElliptical(Closed):
 class Whitened(SkewElliptical):
     """A law whose `alpha` acts on points that are whitened by the scale's Cholesky factor."""
 
-    _slant = WHITENED
+    _box_constraints = whitened_skew
 
     def _loading(self) -> Floats:
         return self._factored.colorize(self._float64("alpha") / self._column("stretch"))

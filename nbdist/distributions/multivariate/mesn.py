@@ -24,7 +24,7 @@ from nbdist.distributions.multivariate.multivariate_extended_skew_normal import 
 from nbdist.distributions.univariate.truncated_normal import TruncatedNormal
 from nbdist.distributions.univariate.uesn import UESN
 from nbdist.kernels import mesn
-from nbdist.kernels.box.family import ADDED
+from nbdist.kernels.box.family import additive_skew
 from nbdist.kernels.shared import one_sided
 
 
@@ -63,7 +63,7 @@ class MESN(MultivariateSkew):
     tau: Parameter = Parameter(REAL, default=0.0)
     singular: Singular = Singular("moments", default="raise")
     kernels = mesn
-    _slant = ADDED
+    _box_constraints = additive_skew
 
     def _derive(self, name: str) -> Any:
         value = super()._derive(name)

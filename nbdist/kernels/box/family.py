@@ -95,9 +95,6 @@ def additive_skew(
     return constraints, _limit_latent(constraints[-1], tau)
 
 
-WHITENED, ADDED = whitened_skew, additive_skew
-
-
 @kernel(allocates=True)
 def probability(
     constraints: Array, log_condition: Real, df: Real, rtol: Real, as_log: int, pool: int

@@ -89,7 +89,7 @@ class Elliptical(Struct):
         return self.packed[RANK]
 
     @kernel(simd=True)
-    def counted(self) -> Real:
+    def density_dimension(self) -> Real:
         """Return the dimension in a density's normaliser: the rank, but d under Spark's rule."""
         return self.packed[DIMENSION if is_projected(self.packed) else RANK]
 
@@ -106,7 +106,7 @@ class Elliptical(Struct):
     @kernel(simd=True)
     def log_gaussian_integral(self) -> Real:
         """Return the logarithm of the integral of ``exp(-distance / 2)``."""
-        return 0.5 * fma(self.counted(), LOG_2PI, self.logdet())
+        return 0.5 * fma(self.density_dimension(), LOG_2PI, self.logdet())
 
     # Defaults, which a structure may replace by faster versions
 

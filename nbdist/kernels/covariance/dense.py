@@ -142,7 +142,7 @@ class SmallDefinite(Dense):
     """One that is known to have full rank and a whitener, so that a density compiles sooner."""
 
     @kernel(simd=True)
-    def counted(self) -> Real:
+    def density_dimension(self) -> Real:
         return self.size()
 
     @kernel(simd=True)

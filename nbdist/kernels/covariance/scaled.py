@@ -27,7 +27,7 @@ class Scaled(Elliptical):
 
     @kernel(simd=True)
     def logdet(self) -> Real:
-        return fma(2.0 * self.counted(), log(self.factor), self.base.logdet())
+        return fma(2.0 * self.density_dimension(), log(self.factor), self.base.logdet())
 
     @kernel(simd=True)
     def _rescaled(self, q: Real, x: Array, loc: Array, rounding: Real) -> Real:

@@ -34,14 +34,14 @@ _STEP = 1e-4  # of a finite difference
 @kernel(simd=True)
 def _measure_complete(cov: Elliptical, x: Array, loc: Array) -> tuple[Real, Real, Real]:
     """Return a row's squared distance, its dimension, and the normal's log-normaliser."""
-    return cov.distance(x, loc, _ANY_ROUNDING), cov.counted(), cov.log_gaussian_integral()
+    return cov.distance(x, loc, _ANY_ROUNDING), cov.density_dimension(), cov.log_gaussian_integral()
 
 
 @kernel(simd=True)
 def _measure_observed(cov: Elliptical, x: Array, loc: Array) -> tuple[Real, Real, Real]:
     """Return the squared distance, dimension and log-normaliser of a row's observed entries."""
     seen = observed.measure(cov, x, loc, _ANY_ROUNDING)
-    return seen.distance, seen.counted, observed.log_gaussian_integral(seen)
+    return seen.distance, seen.density_dimension, observed.log_gaussian_integral(seen)
 
 
 @kernel(simd=True)
@@ -77,8 +77,8 @@ def of_normals(unpack: Any, has_missing: bool) -> Any:
 @kernel(simd=True)
 def _log_spread(df: Real, d: Real, full: Real) -> Real:
     if any_lane(d != full):
-        return multivariate_t.log_spread(like(d, df), d)
-    return like(d, multivariate_t.log_spread(df, full))
+        return multivariate_t.log_normalizer_excess(like(d, df), d)
+    return like(d, multivariate_t.log_normalizer_excess(df, full))
 
 
 @kernel(simd=True, inline=False)
@@ -86,8 +86,10 @@ def _normalizer_derivatives(df: Real, d: Real) -> tuple[Real, Real]:
     """Return the first two derivatives in ``1 / df`` of minus the log-normaliser."""
     step = _STEP * (1.0 / df + 0.01)
     other = 1.0 / (1.0 / df + step)
-    first = df * df * multivariate_t.log_spread_slope(df, d)
-    return first, (other * other * multivariate_t.log_spread_slope(other, d) - first) / step
+    first = df * df * multivariate_t.log_normalizer_excess_slope(df, d)
+    return first, (
+        other * other * multivariate_t.log_normalizer_excess_slope(other, d) - first
+    ) / step
 
 
 @kernel(simd=True)
@@ -99,7 +101,7 @@ def _add_derivatives(q: Real, df: Real, d: Real, full: Real, weight: Real, sums:
         one, two = _normalizer_derivatives(df, full)
         first, second = like(d, one), like(d, two)
     nu, p = like(q, df), like(q, d)
-    fraction, irls = q / (nu + q), multivariate_t.pull(q, nu, p)
+    fraction, irls = q / (nu + q), multivariate_t.irls_weight(q, nu, p)
     d_df = multivariate_t.log_decay_slope(q, multivariate_t.log_decay(q, nu, p), nu, p)
     d2_tail = nu * fma(fraction, fraction, 4.0 * d_df) + p * fraction * (fraction - 2.0)
     sums[D_TAIL] += weight * (first - nu * nu * d_df)
@@ -139,13 +141,13 @@ def of_ts(unpack: Any, has_missing: bool, with_loglik: bool) -> Any:
             distances[k], dimensions[k], responsibilities[k] = q, like(q, d), weight
             if with_loglik:
                 log_weight = multivariate_t.log_decay(q, like(q, df[k]), like(q, d))
-                log_normalizer += _log_spread(df[k], d, scale.counted())
+                log_normalizer += _log_spread(df[k], d, scale.density_dimension())
                 responsibilities[k] = log_prior[k] + (log_weight - log_normalizer)
         if with_loglik:
             loglik = _to_responsibilities(responsibilities, weight)
         for k in range(count):
-            q, r, full = distances[k], responsibilities[k], unpack(cov[k]).counted()
-            out[k] = r * multivariate_t.pull(q, like(q, df[k]), dimensions[k])
+            q, r, full = distances[k], responsibilities[k], unpack(cov[k]).density_dimension()
+            out[k] = r * multivariate_t.irls_weight(q, like(q, df[k]), dimensions[k])
             sums[k, WEIGHT] += r
             if sums.shape[1] == T_SUMS and any_lane(r > 0.0):
                 if has_missing:

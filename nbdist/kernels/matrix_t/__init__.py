@@ -28,7 +28,12 @@ from nbdist.kernels.covariance.adjoint import Adjoint
 from nbdist.kernels.covariance.protocol import BareFactor, Side
 from nbdist.kernels.linalg import cholesky
 from nbdist.kernels.matrix_t import graded, stacked
-from nbdist.kernels.multivariate_t import log_mixing, log_spread, log_spread_slope, mixing
+from nbdist.kernels.multivariate_t import (
+    log_mixing,
+    log_normalizer_excess,
+    log_normalizer_excess_slope,
+    mixing,
+)
 from nbdist.kernels.random import Stream
 from nbdist.kernels.special.elementary import INF, NAN, bounded, exp, log, maximum, minimum
 
@@ -107,7 +112,7 @@ def log_normalizer(df: Real, rowscale: Side, colscale: Side) -> Real:
     n, p = rowscale.size(), colscale.size()
     total, d = kronecker.log_gaussian_integral(rowscale, colscale), like(df, maximum(n, p))
     for j in range(int(minimum(n, p))):
-        total += log_spread(df + j, d) - 0.5 * d * log(df + j)
+        total += log_normalizer_excess(df + j, d) - 0.5 * d * log(df + j)
     return total
 
 
@@ -116,7 +121,7 @@ def normalizer_slope(df: Real, rowscale: Side, colscale: Side) -> Real:
     n, p = rowscale.size(), colscale.size()
     total, d = zero(df), like(df, maximum(n, p))
     for j in range(int(minimum(n, p))):
-        total += log_spread_slope(df + j, d) - 0.5 * d / (df + j)
+        total += log_normalizer_excess_slope(df + j, d) - 0.5 * d / (df + j)
     return total
 
 

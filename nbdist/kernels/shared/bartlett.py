@@ -112,7 +112,7 @@ def log_weight(
 @kernel(inline=False)
 def log_normalizer(df: Real, d: int, logdet: Real, inverse: bool) -> Real:
     """Return log Z, from the scale's log-determinant, by Stirling's series."""
-    size, lift = like(df, d), random.lift(df)
+    size, lift = like(df, d), random.subnormal_factor(df)
     total = 0.5 * (size + 1.0) * fma(-size if inverse else size, log(df), logdet)
     if lift > 1.0:  # a subnormal df cannot be halved; the terms below are then const - log(df)
         total, df = total + log(lift), lift * df

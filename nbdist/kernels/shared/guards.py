@@ -33,7 +33,7 @@ def restricted(x: Real, inside: Mask, value: Real) -> Real:
 
 
 @kernel(simd=True)
-def witness(x: Array) -> Real:
+def nan_marker(x: Array) -> Real:
     """Return NaN if a vector or matrix holds one, and otherwise a number."""
     total = zero(x)
     for value in x.flat:

@@ -75,7 +75,7 @@ def finite(x: Real) -> Real:
 
 
 @kernel(simd=True)
-def is_sheer(spread: Real, tau: Real) -> Mask:
+def has_sharp_edge(spread: Real, tau: Real) -> Mask:
     """Tell whether a draw may be rounded so far beyond the edge that its log-density overflows."""
     return abs(tau) + UNRESTRICTED > spread * by_precision(spread, HUGE)
 

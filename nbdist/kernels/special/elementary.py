@@ -65,7 +65,7 @@ def bounded(x: Real) -> Real:
 
 
 @kernel(simd=True)
-def within_reach(x: Real, loc: Real) -> Real:
+def bounded_from(x: Real, loc: Real) -> Real:
     """Return the number nearest to `x` for which both it and ``x - loc`` are finite."""
     limit = by_precision(x, LARGEST) * (1.0 - by_precision(x, EPSILON))
     x = bounded(x)

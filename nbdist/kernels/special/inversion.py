@@ -112,7 +112,7 @@ def gamma_quantile(p: Real, upper: bool, a: Real) -> tuple[Real, Real]:
 @kernel(simd=True)
 def _beta_at(u: Real, law: tuple[Real, Real]) -> tuple[Tail, Real, Real]:
     (a, b), c = law, saddle.chance_of_logit(u)
-    gap = saddle.share_gap(a, b, c)
+    gap = saddle.binomial_gap(a, b, c)
     return incomplete.beta_tail(a, b, c, gap), -gap, (a + b) * c.p * c.q
 
 

@@ -15,7 +15,7 @@ def _on_one_side(upper: bool) -> tuple[Any, ...]:
 
         def of_beta(a: Real, b: Real, x: Real) -> Real:
             c = saddle.chance(x)
-            return measure(incomplete.beta_tail(a, b, c, saddle.share_gap(a, b, c)), upper)
+            return measure(incomplete.beta_tail(a, b, c, saddle.binomial_gap(a, b, c)), upper)
 
         return named(of_gamma, measure), named(of_beta, measure)
 

@@ -128,7 +128,7 @@ def chance_of_logit(logit: Real) -> Chance:
 
 
 @kernel(simd=True)
-def share_gap(a: Real, b: Real, c: Chance) -> Real:
+def binomial_gap(a: Real, b: Real, c: Chance) -> Real:
     """Return ``(a + b) p - a``."""
     total, error = two_sum(a, b)
     low = c.p < 0.5

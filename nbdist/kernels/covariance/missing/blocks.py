@@ -12,7 +12,14 @@ from nbdist.kernels.covariance import dense, maps, packed
 from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance.missing import tile
 from nbdist.kernels.covariance.missing.precision import conditional_precision
-from nbdist.kernels.covariance.missing.tile import COUNTED, DISTANCE, FACTORED, PENDING, STATE, Tile
+from nbdist.kernels.covariance.missing.tile import (
+    DENSITY_DIMENSION,
+    DISTANCE,
+    FACTORED,
+    PENDING,
+    STATE,
+    Tile,
+)
 from nbdist.kernels.covariance.packed import OK
 from nbdist.kernels.covariance.protocol import Elliptical, Structure, generic
 from nbdist.kernels.covariance.singular import spark, support
@@ -53,7 +60,7 @@ def _by_cholesky(S: dense.Dense, wide: Array, t: Tile, lane: int, seen: Array, r
     any_size.solve_lower(L, v, v)
     t.notes[DISTANCE, lane] = dot(v, v)
     t.notes[tile.LOGDET, lane] = cholesky.logdet(L)
-    t.notes[tile.RANK, lane] = t.notes[COUNTED, lane] = n
+    t.notes[tile.RANK, lane] = t.notes[DENSITY_DIMENSION, lane] = n
     any_size.solve_upper(L, v, v)
     for j in range(S.d):
         if isnan(t.x[j, lane]):
@@ -134,7 +141,7 @@ def _finish_row(
     for a, j in enumerate(seen):
         x[a], loc[a] = t.x[j, lane], t.loc[j, lane]
     t.notes[tile.RANK, lane] = block.rank()
-    t.notes[COUNTED, lane] = block.counted()
+    t.notes[DENSITY_DIMENSION, lane] = block.density_dimension()
     t.notes[tile.LOGDET, lane] = block.logdet()
     t.notes[DISTANCE, lane] = q = block.distance(x, loc, rounding)
     block.solve_unprojected(x, loc, strong(1.0), g)

@@ -27,7 +27,7 @@ from nbdist._jit.lanes import numbers, width
 from nbdist._jit.scratch import acquire, cell, release
 from nbdist.kernels.covariance.missing import blocks, fill, rotations, tile
 from nbdist.kernels.covariance.missing.tile import (
-    COUNTED,
+    DENSITY_DIMENSION,
     DISTANCE,
     FACTORED,
     FILLED,
@@ -53,7 +53,7 @@ class Observed(NamedTuple):
 
     distance: Real
     rank: Real
-    counted: Real
+    density_dimension: Real
     logdet: Real
     shrunk: Real
     """``SHRINK**2 distance``, if the distance is huge."""
@@ -63,7 +63,7 @@ class Observed(NamedTuple):
 @kernel(simd=True)
 def log_gaussian_integral(seen: Observed) -> Real:
     """Return the logarithm of the integral of ``exp(-distance / 2)`` over the observed entries."""
-    return 0.5 * fma(seen.counted, LOG_2PI, seen.logdet)
+    return 0.5 * fma(seen.density_dimension, LOG_2PI, seen.logdet)
 
 
 @kernel(simd=True, inline=False)
@@ -85,8 +85,12 @@ def _shrunk(q: Real, x: Array, loc: Array, cov: Elliptical, rounding: Real) -> R
 def whole(cov: Elliptical, x: Array, loc: Array, rounding: Real) -> Observed:
     """Measure a row that has no missing values."""
     q = cov.distance(x, loc, rounding)
-    rank, counted, logdet = like(q, cov.rank()), like(q, cov.counted()), like(q, cov.logdet())
-    return Observed(q, rank, counted, logdet, _shrunk(q, x, loc, cov, rounding), q < 0.0)
+    rank, density_dimension, logdet = (
+        like(q, cov.rank()),
+        like(q, cov.density_dimension()),
+        like(q, cov.logdet()),
+    )
+    return Observed(q, rank, density_dimension, logdet, _shrunk(q, x, loc, cov, rounding), q < 0.0)
 
 
 @kernel(simd=True)
@@ -112,7 +116,11 @@ def _fill(cov: Elliptical, rounding: Real, wants_sd: bool, cov_sum: Array, room:
     """Fill and measure a loaded tile. `fill.fill_tile` describes `wants_sd` and `cov_sum`."""
     S, t = cov.unscaled(), tile.of_lanes(room, cov.d)
     notes, count = t.notes, t.notes[MISSING]
-    notes[RANK], notes[COUNTED], notes[LOGDET] = S.rank(), S.counted(), S.logdet()
+    notes[RANK], notes[DENSITY_DIMENSION], notes[LOGDET] = (
+        S.rank(),
+        S.density_dimension(),
+        S.logdet(),
+    )
     notes[DISTANCE] = 0.0
     notes[STATE] = FILLED
     if any_lane(count > 0.0):
@@ -134,11 +142,11 @@ def _fill(cov: Elliptical, rounding: Real, wants_sd: bool, cov_sum: Array, room:
     q = select(blank, 0.0, select(notes[STATE] == PENDING, NAN, q))
     logdet = notes[LOGDET]
     if any_lane(factor != 1.0):
-        logdet = fma(2.0 * notes[COUNTED], log(factor), logdet)
+        logdet = fma(2.0 * notes[DENSITY_DIMENSION], log(factor), logdet)
     return Observed(
         q,
         select(blank, 0.0, notes[RANK]),
-        select(blank, 0.0, notes[COUNTED]),
+        select(blank, 0.0, notes[DENSITY_DIMENSION]),
         select(blank, 0.0, logdet),
         _shrunk(q, t.filled, t.loc, cov, rounding),
         count > 0.0,

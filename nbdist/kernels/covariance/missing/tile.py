@@ -7,7 +7,7 @@ import numpy as np
 from nbdist._jit import Array, Real, by_precision, kernel, sqrt, strong, view
 from nbdist.kernels.special.elementary import isnan
 
-RANK, COUNTED, LOGDET, DISTANCE, MISSING, WEIGHT, STATE, NOTES = range(8)
+RANK, DENSITY_DIMENSION, LOGDET, DISTANCE, MISSING, WEIGHT, STATE, NOTES = range(8)
 """A row's notes. The first four are its observed block's, and `MISSING` counts its NaN."""
 
 # The states of a row
@@ -88,7 +88,7 @@ def leave_pending(t: Tile, complete_too: bool) -> None:
 def drop(t: Tile, lane: int, count: int, change: Real) -> None:
     """Note that a row's observed block has `count` dimensions fewer, and add to its `LOGDET`."""
     t.notes[RANK, lane] -= count
-    t.notes[COUNTED, lane] -= count
+    t.notes[DENSITY_DIMENSION, lane] -= count
     t.notes[LOGDET, lane] += change
 
 

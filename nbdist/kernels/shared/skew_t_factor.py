@@ -17,7 +17,7 @@ _ONE = np.float64(1.0)
 _STENCIL = (4.0, -3.0, 4.0 / 3.0, -0.25)  # for a first derivative, on the changes over 1 to 4 steps
 
 
-class Slant(NamedTuple):
+class Factor(NamedTuple):
     """``log T(w; n)``, its derivative in w, and that in the logarithm of the tail beyond w."""
 
     value: Real
@@ -26,20 +26,20 @@ class Slant(NamedTuple):
 
 
 @kernel(simd=True)
-def log_slant(w: Real, n: Real, constant: Real) -> Real:
+def log_factor(w: Real, n: Real, constant: Real) -> Real:
     """Return ``log T(w; n)``, given n's `tail_constant`."""
     return student_t.logcdf(bounded(w), n + zero(w), zero(w), zero(w) + 1.0, constant + zero(w))
 
 
 @kernel(simd=True, inline=False)
-def slant(w: Real, n: Real, constant: Real) -> Slant:
+def with_derivatives(w: Real, n: Real, constant: Real) -> Factor:
     """Return ``log T(w; n)`` and its derivatives, given n's `tail_constant`."""
     w, n, nought, one = bounded(w), n + zero(w), zero(w), zero(w) + 1.0
     factor, depth = student_t.outer_tail(w, n, nought, one, constant + nought)
     tail, u = factor * exp(-depth), student_t.depth_at(w, n, nought, one)[1]
     tail_slope = select(w > 0.0, -tail / (1.0 - tail), 1.0)
     hazard = abs(tail_slope) * t_tail.peak(n, constant + nought) * exp(-0.5 * u) / factor
-    return Slant(student_t.log_of_tail(factor, depth, w > 0.0), hazard, tail_slope)
+    return Factor(student_t.log_of_tail(factor, depth, w > 0.0), hazard, tail_slope)
 
 
 @kernel(simd=True, inline=False)
@@ -68,7 +68,7 @@ def constant_slope(n: Real) -> Real:
 
 
 @kernel(simd=True)
-def df_slope(w: Real, at: Slant, q: Real, df: Real, d: Real, constant_slope: Real) -> Real:
+def df_slope(w: Real, at: Factor, q: Real, df: Real, d: Real, constant_slope: Real) -> Real:
     """Return the derivative of ``log T(w; n)`` in `df`, for ``q = z.z``."""
     w, n = bounded(w), df + d + zero(w)
     depth = student_t.depth_at(w, n, zero(w), zero(w) + 1.0)[0]

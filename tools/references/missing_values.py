@@ -61,7 +61,7 @@ ORACLES = {
 
 def main():
     rng, dfs = np.random.default_rng(0), itertools.cycle([0.3, 2.5, 40.0, 1e3, np.inf])
-    with Recorder("holes") as out, mp.workdps(90):
+    with Recorder("missing_values") as out, mp.workdps(90):
         for d, condition, units in itertools.product((2, 3, 6), (10, 1e8), (0, 6)):
             matrix = covariance(rng, d, condition, units)
             root = np.linalg.cholesky(matrix)
