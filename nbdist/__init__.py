@@ -23,8 +23,8 @@ from nbdist._core.domains import (
     UNIT_INTERVAL,
     Domain,
 )
-from nbdist._core.members import Dimension, Function, MatrixParameter, Parameter, Part, Table
 from nbdist._core.methods import method
+from nbdist._core.parameters import Dimension, Function, MatrixParameter, Parameter, Part, Table
 from nbdist._engine.labelled import LabelledArray
 from nbdist._esgp import ESGP, ESGPPosterior
 from nbdist._fit.driver import FitWarning, fits

@@ -126,9 +126,9 @@ class Extreme(nbdist.ContinuousDistribution):
         def score(x, xi, loc, scale, log_weight, log_normalizer):
             z = (x - loc) / scale
             y, slope = log1p(xi * z) / xi if xi else z, 1 / (1 + xi * z)
-            pull, bend = exp(-y) - 1 - xi, (z * slope - y) / xi if abs(xi) > 1e-7 else -z * z / 2
-            d_loc = -pull * slope / scale
-            return log_weight - log_normalizer, pull * bend - y, d_loc, z * d_loc - 1 / scale
+            tail, bend = exp(-y) - 1 - xi, (z * slope - y) / xi if abs(xi) > 1e-7 else -z * z / 2
+            d_loc = -tail * slope / scale
+            return log_weight - log_normalizer, tail * bend - y, d_loc, z * d_loc - 1 / scale
 
 
 class Binomial(nbdist.DiscreteDistribution):
@@ -247,7 +247,7 @@ class Mixture(nbdist.ContinuousDistribution):
 
 
 class OwnNormal(nbdist.ContinuousDistribution):
-    """The multivariate normal, from a covariance's verbs and with no method of its own to fit."""
+    """The multivariate normal, from a covariance's methods and with no method of its own to fit."""
 
     centre = Parameter(REAL, "d")
     spread = nbdist.MatrixParameter("d")

@@ -94,7 +94,7 @@ def test_a_table_of_any_shape():
     assert_allclose(batch[0].loglik_and_grad([0, 2, 9], [2, -3, 0])[1].p, [10, 0, -10])
     with pytest.raises(ValueError, match="start="):
         Categorical.fit(draws)
-    with pytest.raises(ValueError, match="p must be shares that add up to 1 at index 1"):
+    with pytest.raises(ValueError, match="p must be proportions that add up to 1 at index 1"):
         Categorical(p * [[1], [2]])
 
 

@@ -126,8 +126,8 @@ def test_the_constructor_copies():
 @pytest.mark.parametrize(
     ("body", "advice"),
     [
-        (lambda x: GLOBAL.entropy(), "only in Python: call it there"),
-        (lambda x: GLOBAL.var, "only in Python"),
+        (lambda x: GLOBAL.interval(0.9), "only in Python: call it there"),
+        (lambda x: GLOBAL.parameters, "only in Python"),
         (lambda x: GLOBAL.logpdf(1.0), "takes a vector"),
         (lambda x: GLOBAL.rvs(3), "Generator"),
         (lambda x: MultivariateNormal(1.0, x), "mean must be a real array with 1 axes"),

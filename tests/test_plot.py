@@ -37,7 +37,7 @@ def test_what_cannot_be_drawn(ax):
     for dist, data, message in [
         (nbdist.MultivariateNormal(U3, S3), None, "marginal"),
         (nbdist.MultivariateNormal([0, 0], np.ones((2, 2))), None, "singular"),
-        (nbdist.Normal(U3), None, "one member"),
+        (nbdist.Normal(U3), None, "one element"),
         (nbdist.Normal(), S3, "data has shape"),
     ]:
         with pytest.raises(ValueError, match=message):

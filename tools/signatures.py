@@ -10,7 +10,7 @@ import nbdist
 class Signatures(griffe.Extension):
     def on_class(self, *, cls, **_):
         family = getattr(nbdist, cls.name, None)
-        if "__init__" in cls.members or not getattr(family, "_members", None):
+        if "__init__" in cls.members or not getattr(family, "_parameters", None):
             return
         parameters = [
             griffe.Parameter(

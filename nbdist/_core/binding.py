@@ -71,6 +71,8 @@ class Binding:
     """The length of its scratch, in points."""
     method: Method = _PLAIN
     rounding: float = 0.0
+    if_invalid: float = math.nan
+    """The method's result at every point, for a distribution that is not valid."""
 
     @functools.cached_property
     def entry(self) -> Any:
@@ -121,7 +123,7 @@ class _Binder(Source):
         """Yield what a kernel needs. A moment computes the numbers that are no stored fields."""
         kind = self.kind
         for each in requests(kind.family, name):
-            is_stored = self.name not in MOMENTS or each in kind.members or each in kind.derived
+            is_stored = self.name not in MOMENTS or each in kind.parameters or each in kind.derived
             if is_stored or kind.axes_of(each):
                 yield each
             else:
@@ -327,12 +329,16 @@ class _Binder(Source):
             function.duty = f"{self.function.__qualname__} must return one number{more}"
         declared = kind.family._methods.get(method, _PLAIN)
         formula = formula_of(function, *slots.values(), *returned, heavy=declared.heavy)
-        return Binding(formula, fields, bool(self.out_rank), work, declared, self.rounding)
+        if_invalid = (
+            -1.0 if declared.integer else -math.inf if method in LOG_DENSITIES else math.nan
+        )
+        takes_out = bool(self.out_rank)
+        return Binding(formula, fields, takes_out, work, declared, self.rounding, if_invalid)
 
 
 def _part(whole: Kind, name: str, rounding: float, uses: tuple[str, ...]) -> Any:
     """Return the class as which kernels get a part, with the methods that they use."""
-    kind, stacked = whole.parts[name], bool(whole.members[name].axes)
+    kind, stacked = whole.parts[name], bool(whole.parameters[name].axes)
     usual = [
         method
         for method in kind.methods

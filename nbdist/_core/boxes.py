@@ -36,13 +36,15 @@ def bind_box(kind: Kind) -> Binding:
     def argument(name: str) -> str:
         if name in kind.forms:
             return source.call(kind.forms[name].unpack, *kind.fields_for([name]))
-        return name if name in kind.members else source.call(strong, source.refer(_IF_ABSENT[name]))
+        return (
+            name if name in kind.parameters else source.call(strong, source.refer(_IF_ABSENT[name]))
+        )
 
     *parameters, df = map(argument, names)
     constraints = source.call(family._box_constraints, "_upper", "_lower", *parameters)
     result = source.call(probability, "_constraints, _log_condition", df, "_rtol, _as_log, _pool")
     source.lines += [f"_constraints, _log_condition = {constraints}", f"return {result}"]
-    fields = kind.fields_for(name for name in names if name in kind.members)
+    fields = kind.fields_for(name for name in names if name in kind.parameters)
     function = kernel(allocates=True)(source.kernel("box", [*_LEADING, *fields], simd=False))
     slots = *_LEADING.values(), *map(kind.slot, fields), RESULT, RESULT
     return Binding(formula_of(function, *slots, heavy=True), fields, takes_out=False, work=0)

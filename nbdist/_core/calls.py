@@ -1,4 +1,4 @@
-"""The one road of a call from Python: plan it for its kind of points, keep the plan, and run it.
+"""Run a call from Python: plan it for its kind of points, keep the plan, and run it.
 
 A plan serves all distributions of one layout. Bound to one of them, it is a function of the
 points and of ``out`` or the weights. Anything but a NumPy array or a number is first matched by
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbdist._core.binding import LOG_DENSITIES, Binding, bind
+from nbdist._core.binding import Binding, bind
 from nbdist._core.family import Family
 from nbdist._engine import arrays, labels
 from nbdist._engine.apply import SLAB, apply
@@ -58,7 +58,7 @@ def resolve(dist: Family, method: str, points: Any, weights: Any = None) -> Reso
     if dist.batch_shape or weights is not None:
         others = {} if weights is None else {"weights": weights.shape}
         shape = arrays.broadcast(x=shape, parameters=dist.batch_shape, **others)
-    if not is_weak and getattr(points, "coarsest", points.dtype) is not dtype:
+    if not is_weak and getattr(points, "narrowest", points.dtype) is not dtype:
         # A sum is a float64, so Python's numbers keep all their digits in it.
         own = dist.dtype if method in _SUMS else dist._precision
         dtype = arrays.promote(own, arrays.precision(points, points))
@@ -67,11 +67,6 @@ def resolve(dist: Family, method: str, points: Any, weights: Any = None) -> Reso
     if dtype is F32 and (is_weak or dist._needs_float64):
         dtype, rounding = F64, arrays.rounding(F64, dist, *[points] * (not is_weak))
     return Resolved(bind(dist._kind, method, rounding, weights is not None), shape, dtype, stored)
-
-
-def if_invalid(method: str, bound: Binding) -> float:
-    """Return what a method gives at every point, for a distribution that is not valid."""
-    return -1 if bound.method.integer else -np.inf if method in LOG_DENSITIES else np.nan
 
 
 def run(dist: Family, method: str, x: Any, extra: Any = None) -> Any:
@@ -274,7 +269,7 @@ def _plan_pointwise(dist: Family, method: str, call: Resolved) -> Plan:
             result = arrays.output(out, whole, dtype, given, in_place=in_place)
             strides = None if strides is None else (strides, result.strides)
         if fields is None:
-            result[...] = if_invalid(method, bound)
+            result[...] = bound.if_invalid
         else:
             sweep(strides, (x, *fields, result))
         return out if out is not None else result if whole else result[()]
@@ -304,8 +299,7 @@ def _plan_gradient(dist: Family, call: Resolved) -> Plan:
         shapes.append(value.adjoint_shape if name in kind.matrices else np.shape(value))
         ranks.append(slot.rank)
     split = [(i, name) for i, name in matrices if kind.matrices[name][0].join]
-    # The kernel adds to the arrays, and then returns the value and the numbers.
-    order = sorted(range(len(shapes)), key=lambda i: not ranks[i])
+    order = [["", *kind.gradients].index(name) for name in kind.score_outputs]
     shared = [(order.index(i), rank) for i, rank in enumerate(ranks) if len(shapes[i]) < rank]
 
     def loglik_and_grad(fields: Any, values: Any, build: Any, given: Any, weights: Any) -> Any:
@@ -318,7 +312,7 @@ def _plan_gradient(dist: Family, call: Resolved) -> Plan:
             sums[0] -= np.inf
         else:
             outs = [sums[i] for i in order]
-            for i, rank in shared:  # by all the members of a part
+            for i, rank in shared:  # by all of a part's components
                 outs[i] = np.array(outs[i], copy=False, ndmin=rank)
             sweep(strides, (*leads, *fields, *outs))
         for i, name in matrices:

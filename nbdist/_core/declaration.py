@@ -21,7 +21,7 @@ class Method(NamedTuple):
     """What the `method` decorator declares; its docstring explains each field.
 
     For built-in families `compiled` may also be a typer, as `nbdist._jit.calls` has them. For
-    ``__init__`` it maps the arguments' types, by name, to the types that the members get.
+    ``__init__`` it maps the arguments' types, by name, to the types that the parameters get.
     """
 
     sized_by: str = ""
@@ -68,13 +68,13 @@ def has_kernel(family: Any, name: str) -> bool:
 
 
 def asked_by(family: Any, name: str) -> tuple[str, ...]:
-    """Return the arguments of a family's kernel that name members and other kernels."""
+    """Return the arguments of a family's kernel that name parameters and other kernels."""
     given = arguments(getattr(family.kernels, name))[name in methods_of(family) :]
     supplied = {"out", "work"}
-    if "rounding" not in family._members and not has_kernel(family, "rounding"):
+    if "rounding" not in family._parameters and not has_kernel(family, "rounding"):
         supplied.add("rounding")
     if name == "score":
-        supplied |= {f"d_{k}" for k, m in family._members.items() if m.has_gradient and m.axes}
+        supplied |= {f"d_{k}" for k, m in family._parameters.items() if m.has_gradient and m.axes}
     return tuple(each for each in given if each not in supplied)
 
 
@@ -85,6 +85,6 @@ def callees(family: Any, name: str) -> list[str]:
 
 
 def requests(family: Any, name: str) -> tuple[str, ...]:
-    """Return the members and derived constants that a kernel and its `callees` ask for."""
+    """Return the parameters and derived constants that a kernel and its `callees` ask for."""
     asked = [each for k in (name, *callees(family, name)) for each in asked_by(family, k)]
     return tuple(each for each in dict.fromkeys(asked) if each not in METHODS)

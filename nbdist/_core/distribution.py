@@ -1,4 +1,4 @@
-"""The public base classes, with each member documented once."""
+"""The public base classes, with each method documented once."""
 
 import math
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -140,7 +140,7 @@ class Distribution(Family):
 
     @classmethod
     def fit(cls, x: ArrayLike, weights: ArrayLike | None = None, **fixed: Any) -> Self:
-        """Return the member of greatest likelihood, in float64.
+        """Return the maximum-likelihood fit, in float64.
 
         Where the maximum lies on a boundary, the result is the limit or a point next to it, and
         a `FitWarning` gives the cause.
@@ -152,18 +152,18 @@ class Distribution(Family):
             Frequencies.
         **fixed
             Parameters to pin. A truncated normal's bounds are given here, and never fitted. The
-            skew families also take ``penalize=True``, which shrinks a slant that the data do not
+            skew families also take ``penalize=True``, which shrinks an `alpha` that the data do not
             determine; False gives the plain maximum, even at an edge. A family with no method of
             its own takes `start`, a dict of first guesses. ``progress=True`` shows a progress bar.
 
             The normal and the t read `x` a slab at a time, from a Dask collection too. They take
-            ``missing=True``, for NaN that is missing at random, and `ridge`, a share of each
+            ``missing=True``, for NaN that is missing at random, and `ridge`, a fraction of each
             column's variance to add to the matrix's diagonal. The multivariate normal takes
             `factors`, the rank of a factor analysis.
         """
         from nbdist._fit import driver  # it rests on the distributions
 
-        shown = "progress" not in cls._members and fixed.pop("progress", False)
+        shown = "progress" not in cls._parameters and fixed.pop("progress", False)
         return driver.reported(
             f"{cls.__name__}.fit", shown, lambda: driver.fit(cls, x, weights, fixed)
         )

@@ -191,7 +191,7 @@ class Domain:
             return self
 
         def value(name: str) -> Any:
-            axes = getattr(dist._members.get(name), "axes", "")
+            axes = getattr(dist._parameters.get(name), "axes", "")
             return labelled(dist._float64(name)[()], dist._labels, axes)
 
         return self._with_ends(*[value(e) if isinstance(e, str) else e for e in self.bounds])
@@ -325,7 +325,7 @@ def _of_arrays(name: str, text: str, rank: int, offset: int) -> Domain:
     return Domain(accepts, text, array_map=ArrayMap(rank, offset, *maps))
 
 
-SIMPLEX = _of_arrays("simplex", "shares that add up to 1", 1, -1)
+SIMPLEX = _of_arrays("simplex", "proportions that add up to 1", 1, -1)
 CHOLESKY = _of_arrays("cholesky", "lower triangular with a positive diagonal", 2, 0)
 CORRELATION_CHOLESKY = _of_arrays(
     "correlation_cholesky", "the Cholesky factor of a correlation matrix", 2, -1

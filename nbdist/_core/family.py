@@ -1,4 +1,4 @@
-"""The machinery under every distribution: its members' values, and the fields derived from them."""
+"""The machinery under every distribution: its parameters, and the fields derived from them."""
 
 import collections
 import functools
@@ -18,12 +18,12 @@ from nbdist._core.domains import REAL, Domain
 from nbdist._core.immutable import Immutable, show
 from nbdist._core.kinds import Kind
 from nbdist._core.layout import match_labels, measure
-from nbdist._core.members import (
+from nbdist._core.parameters import (
     REQUIRED,
+    BaseParameter,
     Dimension,
     Function,
     MatrixParameter,
-    Member,
     Parameter,
     Part,
     Singular,
@@ -43,7 +43,7 @@ _PLANS: dict[tuple[Any, ...], Any] = {}
     field_specifiers=(Parameter, MatrixParameter, Dimension, Part, Function, Singular),
 )
 class Family(Immutable, metaclass=FamilyType):
-    """Holds the checked values of a declaration's members, and derives constants from them."""
+    """Holds the checked values of a declaration's parameters, and derives constants from them."""
 
     kernels: Any
     """A module or class that holds the family's kernels."""
@@ -55,7 +55,7 @@ class Family(Immutable, metaclass=FamilyType):
     """Conditions on several parameters, which each kernel names as its arguments."""
     Gradient: ClassVar[Any]
 
-    _members: ClassVar[dict[str, Member[Any, Any]]] = {}
+    _parameters: ClassVar[dict[str, BaseParameter[Any, Any]]] = {}
     _discrete: ClassVar[bool | None] = False
     """None if it is as its first part is."""
     _methods: ClassVar[dict[str, declaration.Method]] = {}
@@ -82,7 +82,7 @@ class Family(Immutable, metaclass=FamilyType):
     """For some matrices, a variant of the form that calls from Python may use."""
     _lengths: dict[str, int]
     _ndims: tuple[int, ...]
-    """The number of batch axes in each member."""
+    """The number of batch axes in each parameter."""
     _precision: np.dtype[Any] | None
     """`dtype`, or None if every parameter is a Python number, which does not promote."""
     _has_python_numbers: bool
@@ -96,17 +96,19 @@ class Family(Immutable, metaclass=FamilyType):
     """The class method that built it, if gradients are to be in that method's parameters."""
 
     def __init_subclass__(cls) -> None:
-        own = {name: value for name, value in vars(cls).items() if isinstance(value, Member)}
-        bases = [vars(base).get("_members", {}) for base in cls.__mro__[:0:-1]]
-        cls._members = {name: member for each in (*bases, own) for name, member in each.items()}
+        own = {name: value for name, value in vars(cls).items() if isinstance(value, BaseParameter)}
+        bases = [vars(base).get("_parameters", {}) for base in cls.__mro__[:0:-1]]
+        cls._parameters = {
+            name: parameter for each in (*bases, own) for name, parameter in each.items()
+        }
         # A class with kernels of its own may replace a parameter by a property.
         for name, value in vars(cls).items() if "kernels" in vars(cls) else ():
             if isinstance(value, property):
-                cls._members.pop(name, None)
+                cls._parameters.pop(name, None)
         cls._methods = declaration.kernel_methods(cls)
         mistakes.check(cls, own)
         wiring.supply_constructor(cls, own)
-        fields = [name for name, member in cls._members.items() if member.has_gradient]
+        fields = [name for name, parameter in cls._parameters.items() if parameter.has_gradient]
         cls.Gradient = collections.namedtuple("Gradient", fields, module=cls.__module__)  # type: ignore[misc]
         cls.Gradient.__qualname__ = f"{cls.__qualname__}.Gradient"
         for announce in cls._on_subclass:
@@ -119,24 +121,26 @@ class Family(Immutable, metaclass=FamilyType):
 
     @classmethod
     def _complete(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Return a value for each member, in order."""
-        members = cls._members
-        if len(given) != len(members) or not all(map(members.__contains__, given)):
-            given = {k: m.default for k, m in members.items() if m.default is not REQUIRED} | given
-            for name in given.keys() ^ members.keys():
-                cause = "needs the parameter" if name in members else "has no parameter"
+        """Return a value for each parameter, in order."""
+        parameters = cls._parameters
+        if len(given) != len(parameters) or not all(map(parameters.__contains__, given)):
+            given = {
+                k: m.default for k, m in parameters.items() if m.default is not REQUIRED
+            } | given
+            for name in given.keys() ^ parameters.keys():
+                cause = "needs the parameter" if name in parameters else "has no parameter"
                 raise TypeError(f"{cls.__name__} {cause} {name!r}")
-        return {name: given[name] for name in members}
+        return {name: given[name] for name in parameters}
 
     @classmethod
     def _build(cls, given: dict[str, Any], known: Labels | None = None) -> Self:
-        """Build a distribution from its members, whatever its constructor does to its arguments."""
+        """Build a distribution from its parameters, bypassing any handwritten constructor."""
         self = object.__new__(cls)
         self._take(cls._complete(given), known or {})
         return self
 
     def _initialize(self, given: dict[str, Any]) -> None:
-        """Take a value for each member, by the plan that was kept for values of their kinds."""
+        """Take a value for each parameter, by the plan that was kept for values of their kinds."""
         key: list[Any] = [type(self)]
         for value in given.values():
             kind = type(value)
@@ -160,7 +164,8 @@ class Family(Immutable, metaclass=FamilyType):
     def _keep_plan(self, key: tuple[Any, ...], given: dict[str, Any]) -> None:
         singular = given.get("singular", "raise")
         takers = [
-            (name, member.taker(given[name], singular)) for name, member in self._members.items()
+            (name, parameter.taker(given[name], singular))
+            for name, parameter in self._parameters.items()
         ]
         if len(_PLANS) >= 256:
             _PLANS.clear()
@@ -168,20 +173,20 @@ class Family(Immutable, metaclass=FamilyType):
         _PLANS[key] = (takers, self._layout(self._values)) if usable else ()
 
     def _take(self, given: dict[str, Any], known: Labels) -> None:
-        """Match, check and store a value for each member."""
+        """Match, check and store a value for each parameter."""
         if known or any(map(labels.may_have, given.values())):
             self.__dict__["_labels"] = known = dict(known)
             moves: list[ordering.Move] = []
             given = match_labels(type(self), known, given, moves)
             self.__dict__["_moves"] = (*self._moves, *moves)
         singular = given.get("singular", "raise")
-        self._hold({name: m.take(given[name], singular) for name, m in self._members.items()})
+        self._hold({name: m.take(given[name], singular) for name, m in self._parameters.items()})
         for condition in self.constraints:
             self._require(condition)
 
     def _layout(self, values: dict[str, Any]) -> dict[str, Any]:
         family: Any = type(self)
-        return measure(family, *[m.describe(values[k]) for k, m in self._members.items()])
+        return measure(family, *[m.describe(values[k]) for k, m in self._parameters.items()])
 
     def _hold(self, values: dict[str, Any]) -> None:
         """Store values that are already checked."""
@@ -194,13 +199,13 @@ class Family(Immutable, metaclass=FamilyType):
 
     @functools.cached_property
     def _values(self) -> dict[str, Any]:
-        """Each member's checked value. A plan stores only the fields, which calls need."""
+        """Each parameter's checked value. A plan stores only the fields, which calls need."""
         forms, fields = self._kind.forms, self._fields
         return {
             name: Covariance.from_packed(fields[name], forms[name])
             if name in forms
             else fields[name]
-            for name in self._members
+            for name in self._parameters
         }
 
     def _require(self, condition: Domain) -> None:
@@ -239,7 +244,7 @@ class Family(Immutable, metaclass=FamilyType):
 
     def _of_part(self, name: str, field: str) -> Any:
         value, slot = self._values[name]._field(field), self._kind.slot(f"{name}__{field}")
-        stacked = self._members[name].axes and self._kind.parts[name].varies(field)
+        stacked = self._parameters[name].axes and self._kind.parts[name].varies(field)
         return np.array(value, ndmin=slot.rank, order="C") if stacked else value
 
     def _derive(self, name: str) -> Any:
@@ -270,7 +275,7 @@ class Family(Immutable, metaclass=FamilyType):
         return out
 
     def _shape_of(self, name: str) -> tuple[int, ...]:
-        """Return the shape of what a kernel writes, in one member of the batch."""
+        """Return the shape of what a kernel writes, for one element of the batch."""
         sums = [a if isinstance(a, tuple) else (a,) for a in self._kind.axes_of(name)]
         return tuple(sum(self._lengths[a] if type(a) is str else a for a in each) for each in sums)
 
@@ -336,7 +341,7 @@ class Family(Immutable, metaclass=FamilyType):
         )
 
     def _leaf(self, name: str) -> Any:
-        """Return a member's value, or under the name ``part__member`` that of a part's."""
+        """Return a parameter's value, or under the name ``part__member`` that of a part's."""
         head, _, rest = name.partition("__")
         return self._values[head]._leaf(rest) if rest else self._values[name]
 
@@ -369,7 +374,7 @@ class Family(Immutable, metaclass=FamilyType):
         """
         found = self._exported()
         for name, value in found.items():
-            axes = self._members[name].axes
+            axes = self._parameters[name].axes
             if isinstance(value, Covariance) and self._labels:
                 own = {"d": self._labels[axes[0]]} if axes[0] in self._labels else {}
                 found[name] = value.labelled(labels.of_batch(self._labels) | own)
@@ -380,11 +385,11 @@ class Family(Immutable, metaclass=FamilyType):
         return found
 
     def _exported(self) -> dict[str, Any]:
-        """Return what the constructor needs to store each member, but for a default `singular`."""
+        """Return the constructor's arguments, except for a `singular` that has its default."""
         return {
-            name: member.export(self._values[name])
-            for name, member in self._members.items()
-            if not isinstance(member, Singular) or self._values[name] != member.default
+            name: parameter.export(self._values[name])
+            for name, parameter in self._parameters.items()
+            if not isinstance(parameter, Singular) or self._values[name] != parameter.default
         }
 
     @property
@@ -398,20 +403,22 @@ class Family(Immutable, metaclass=FamilyType):
         So are a count that float32 cannot hold, and a Python number outside float32's range.
         """
         dtype = arrays.float_type(dtype)
-        values = {name: m.cast(self._values[name], dtype) for name, m in self._members.items()}
+        values = {name: m.cast(self._values[name], dtype) for name, m in self._parameters.items()}
         other = self._with(values, self._labels)
         if self.valid:
             other._take(values, self._labels)
         return other
 
     def _picked(self, batch_shape: tuple[int, ...], index: Any) -> Self:
-        values = {k: m.pick(self._values[k], batch_shape, index) for k, m in self._members.items()}
+        values = {
+            k: m.pick(self._values[k], batch_shape, index) for k, m in self._parameters.items()
+        }
         other = self._with(values, labels.indexed(self._labels, batch_shape, index))
         vars(other)["_moves"] = ordering.of_points(self._moves)
         return other
 
     def __getitem__(self, index: Any) -> Self:
-        """Return some members of the batch; `index` is any NumPy index."""
+        """Return some elements of the batch; `index` is any NumPy index."""
         shape = np.broadcast_to(0, self.batch_shape)[index].shape
         other = self._picked(self.batch_shape, index)
         if other.batch_shape != shape:

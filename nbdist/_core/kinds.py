@@ -13,7 +13,7 @@ from nbdist._core.covariance.packing import CAUSES
 from nbdist._core.covariance.structures import Form
 from nbdist._core.declaration import OPTIONAL_METHODS, arguments, has_kernel, methods_of, requests
 from nbdist._core.domains import REAL
-from nbdist._core.members import MatrixParameter, Parameter, Part, Table
+from nbdist._core.parameters import MatrixParameter, Parameter, Part, Table
 from nbdist._jit import kernel
 from nbdist._jit.calls import cached
 from nbdist._jit.loops.formula import Role, Slot
@@ -28,8 +28,8 @@ class Kind:
     """What all distributions that run the same compiled code share. `kind_of` makes each once."""
 
     def __init__(self, family: Any, details: tuple[Any, ...]) -> None:
-        self.family, self.members, self.support = family, family._members, family.support
-        self.details: dict[str, Any] = dict(zip(self.members, details, strict=True))
+        self.family, self.parameters, self.support = family, family._parameters, family.support
+        self.details: dict[str, Any] = dict(zip(self.parameters, details, strict=True))
         self.forms: dict[str, Form] = self._details_of(MatrixParameter)
         self.parts: dict[str, Kind] = self._details_of(Part)
         self.singular: str = self.details.get("singular") or "raise"
@@ -49,7 +49,11 @@ class Kind:
         self.bindings: dict[Any, Any] = {}
 
     def _details_of(self, cls: type) -> dict[str, Any]:
-        return {k: self.details[k] for k, member in self.members.items() if isinstance(member, cls)}
+        return {
+            k: self.details[k]
+            for k, parameter in self.parameters.items()
+            if isinstance(parameter, cls)
+        }
 
     def _lacking(self, name: str) -> list[str]:
         """Return what a kernel needs of the parts, and does not find there."""
@@ -79,7 +83,7 @@ class Kind:
         if "out" not in arguments(self.kernel(name)):
             return ()
         if (method := self.family._methods.get(name)) and method.sized_by:
-            return tuple(self.members[method.sized_by].axes)
+            return tuple(self.parameters[method.sized_by].axes)
         table = inspect.getattr_static(self.family, name, None)
         return (
             table.axes
@@ -89,8 +93,8 @@ class Kind:
 
     def slot(self, field: str) -> Slot:
         """Return how kernels get a field."""
-        if field in self.members:
-            return self.members[field].slot
+        if field in self.parameters:
+            return self.parameters[field].slot
         for name, form in self.forms.items():
             if slot := form.fields(name).get(field):
                 return slot
@@ -99,7 +103,7 @@ class Kind:
             shared = getattr(inspect.getattr_static(self.family, field, None), "shared", False)
             return Slot(Role.SHARED if shared else Role.READ, len(self.axes_of(field)), shared)
         slot = self.parts[name].slot(rest)
-        stacked = self.members[name].axes and self.parts[name].varies(rest)
+        stacked = self.parameters[name].axes and self.parts[name].varies(rest)
         return Slot(Role.SHARED, slot.rank + 1, dense=True) if stacked else slot
 
     def varies(self, field: str) -> bool:
@@ -107,20 +111,20 @@ class Kind:
         name, _, rest = field.partition("__")
         if name in self.parts:
             return self.parts[name].varies(rest)
-        if field in self.members or not has_kernel(self.family, field):
+        if field in self.parameters or not has_kernel(self.family, field):
             return self.slot(field).is_array
         sources = self.fields_for(requests(self.family, field))
-        return any(name in self.members or self.varies(name) for name in sources)
+        return any(name in self.parameters or self.varies(name) for name in sources)
 
     def fields_for(self, names: Iterable[str]) -> tuple[str, ...]:
-        """Return the fields behind the members and derived constants that a kernel asks for."""
+        """Return the fields behind the parameters and derived constants that a kernel asks for."""
         fields: list[str] = []
         for name in names:
             if name in self.parts:
                 fields += [f"{name}__{field}" for field in self.parts[name].fields]
             elif name in self.forms:
                 fields += self.forms[name].fields(name)
-            elif name not in self.members or self.members[name].slot:
+            elif name not in self.parameters or self.parameters[name].slot:
                 fields.append(name)
         return tuple(dict.fromkeys(fields))
 
@@ -136,14 +140,20 @@ class Kind:
     def gradients(self) -> dict[str, Slot]:
         """The sums behind each field of the gradient; a part's are named ``part__member``."""
         found = {}
-        for name, member in self.members.items():
-            if member.has_gradient and name in self.parts:
+        for name, parameter in self.parameters.items():
+            if parameter.has_gradient and name in self.parts:
                 for inner, slot in self.parts[name].gradients.items():
                     found[f"{name}__{inner}"] = slot._replace(rank=slot.rank + 1)
-            elif member.has_gradient:
+            elif parameter.has_gradient:
                 pooled_from = self.forms[name].structure.pooled_from if name in self.forms else 0
-                found[name] = Slot(Role.ADD, member.slot.rank, pooled_from=pooled_from)
+                found[name] = Slot(Role.ADD, parameter.slot.rank, pooled_from=pooled_from)
         return found
+
+    @functools.cached_property
+    def score_outputs(self) -> tuple[str, ...]:
+        """The sums in the score kernel's order: its arrays, "" for the value, and its numbers."""
+        arrays = [name for name, slot in self.gradients.items() if slot.rank]
+        return (*arrays, "", *[name for name in self.gradients if name not in arrays])
 
     @functools.cached_property
     def nest(self) -> Any:
@@ -184,7 +194,7 @@ class Kind:
 
         def visit(names: Iterable[str]) -> None:
             for name in names:
-                if name not in self.members and name not in order:
+                if name not in self.parameters and name not in order:
                     visit(requests(family, name))
                     order[name] = None
 
@@ -198,7 +208,7 @@ class Kind:
     @functools.cached_property
     def fields(self) -> tuple[str, ...]:
         """All the fields that a distribution has in compiled code."""
-        return self.fields_for((*self.members, *self.derived))
+        return self.fields_for((*self.parameters, *self.derived))
 
     @functools.cached_property
     def faults(self) -> dict[Any, str]:
@@ -208,9 +218,9 @@ class Kind:
             "_unknown": "it is a part of a distribution that is not valid",
             "_range": "the index is out of range for the batch",
         }
-        for name, member in self.members.items():
-            if isinstance(member, Parameter):
-                faults[name] = f"{name} must be {member.domain.text}"
+        for name, parameter in self.parameters.items():
+            if isinstance(parameter, Parameter):
+                faults[name] = f"{name} must be {parameter.domain.text}"
             elif name in self.forms:
                 faults |= {(name, status): f"{name} {cause}" for status, cause in CAUSES.items()}
             elif name in self.parts:
@@ -229,7 +239,9 @@ class Kind:
             for name in (*self.derived, *methods_of(family))
             if has_kernel(family, name)
         ]
-        domains = [getattr(member, "domain", self.support) for member in self.members.values()]
+        domains = [
+            getattr(parameter, "domain", self.support) for parameter in self.parameters.values()
+        ]
         code += [each.accepts for each in (*domains, *family.constraints) if each.accepts]
         code += [each for each in self.details.values() if callable(each) or isinstance(each, Kind)]
         code += [] if are_ours(sources_of(family)) else [family]
@@ -239,7 +251,7 @@ class Kind:
     def _name(self) -> str:
         family, ours = self.family, are_ours(self.sources)
         details = [getattr(each, "__name__", str(each)) for each in self.details.values() if each]
-        shapes = [(k, m.axes, getattr(m, "domain", None)) for k, m in self.members.items()]
+        shapes = [(k, m.axes, getattr(m, "domain", None)) for k, m in self.parameters.items()]
         mark = digest(version(self.sources), shapes, self.event_axes, self.support, self.faults)
         unique = "" if ours else f"{id(self):x}" * any(map(callable, self.details.values()))
         return f"{family.__module__}.{family.__qualname__}({', '.join(details)})@{mark[:8]}{unique}"
@@ -250,5 +262,5 @@ class Kind:
 
 @cached
 def kind_of(family: Any, details: tuple[Any, ...]) -> Kind:
-    """Return the kind of a family whose members have these details."""
+    """Return the kind of a family whose parameters have these details."""
     return Kind(family, details)

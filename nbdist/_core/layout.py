@@ -1,4 +1,4 @@
-"""Work out a distribution's labels, shapes and precision from its members' values."""
+"""Work out a distribution's labels, shapes and precision from its parameters' values."""
 
 import functools
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 from nbdist._core import ordering
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.kinds import kind_of
-from nbdist._core.members import Description, MatrixParameter, Parameter, Part
 from nbdist._core.ordering import Move
+from nbdist._core.parameters import Description, MatrixParameter, Parameter, Part
 from nbdist._engine import arrays, labels
 from nbdist._engine.labels import Labels
 
@@ -19,24 +19,24 @@ def match_labels(
 
     A matrix sets the order, since a factor's rows cannot be moved.
     """
-    members, matched, moves = family._members, {}, [] if moves is None else moves
+    parameters, matched, moves = family._parameters, {}, [] if moves is None else moves
 
     def priority(name: str) -> int:
         return -isinstance(given[name], Covariance) - isinstance(
-            members[name], MatrixParameter | Part
+            parameters[name], MatrixParameter | Part
         )
 
     for name in sorted(given, key=priority):
-        value, member = given[name], members[name]
+        value, parameter = given[name], parameters[name]
         if isinstance(value, Covariance) and value.labels:
             own = labels.along(value.labels, value.shape, "dd")
-            labels.require(known, name, own, member.axes)
-            moves += ordering.under(name, value.moves, member.axes[:1])
+            labels.require(known, name, own, parameter.axes)
+            moves += ordering.under(name, value.moves, parameter.axes[:1])
             value = value.labelled({})
-        elif isinstance(member, Part) and hasattr(value, "_kind"):
+        elif isinstance(parameter, Part) and hasattr(value, "_kind"):
             add_labels_of_part(family, known, name, value)
-        elif member.slot and labels.may_have(value):
-            value, own = member.match(known, value)
+        elif parameter.slot and labels.may_have(value):
+            value, own = parameter.match(known, value)
             moves += own
         matched[name] = value
     return matched
@@ -44,23 +44,23 @@ def match_labels(
 
 def add_labels_of_part(family: Any, known: Labels, name: str, part: Any) -> None:
     """Add those of its batch axes, and of its points if they are the family's."""
-    first = next(k for k, member in family._members.items() if isinstance(member, Part))
+    first = next(k for k, parameter in family._parameters.items() if isinstance(parameter, Part))
     rank = len(part.event_shape) if name == first and not family.event_axes else 0
     shape = part.batch_shape + part.event_shape[:rank]
     own = labels.along(part._labels, shape, part._kind.event_axes[:rank])
-    labels.require(known, name, own, family._members[name].axes + "01"[:rank])
+    labels.require(known, name, own, family._parameters[name].axes + "01"[:rank])
 
 
-def has_python_numbers(member: Any, item: Description) -> bool:
-    """Tell whether a member's value is a Python number, or a part that holds one."""
-    if isinstance(member, Part):
+def has_python_numbers(parameter: Any, item: Description) -> bool:
+    """Tell whether a parameter's value is a Python number, or a part that holds one."""
+    if isinstance(parameter, Part):
         return bool(measure(item.detail.family, *item.inner)["_has_python_numbers"])
-    return isinstance(member, Parameter) and item.dtype is None
+    return isinstance(parameter, Parameter) and item.dtype is None
 
 
 @functools.lru_cache(256)
 def measure(family: Any, *described: tuple[Any, ...]) -> dict[str, Any]:
-    """Return a distribution's shapes, precision and kind, from its members' descriptions.
+    """Return a distribution's shapes, precision and kind, from its parameters' descriptions.
 
     All distributions that are described alike share them, and the plans for their calls.
     """
@@ -68,8 +68,10 @@ def measure(family: Any, *described: tuple[Any, ...]) -> dict[str, Any]:
     kind = kind_of(family, tuple(item.detail for item in items))
     lengths: dict[str, tuple[int, str]] = {}
     batches = {}
-    for (name, member), (shape, _, detail, _) in zip(family._members.items(), items, strict=True):
-        axes = member.axes
+    for (name, parameter), (shape, _, detail, _) in zip(
+        family._parameters.items(), items, strict=True
+    ):
+        axes = parameter.axes
         if name in kind.parts:
             axes += kind.event_axes if name == kind.point_part else ""
             shape = shape if name == kind.point_part else shape[: len(shape) - detail.rank]
@@ -86,15 +88,15 @@ def measure(family: Any, *described: tuple[Any, ...]) -> dict[str, Any]:
         "dtype": arrays.promote(*dtypes),
         "_precision": arrays.promote(*dtypes) if dtypes else None,
         "_has_python_numbers": any(
-            has_python_numbers(member, item)
-            for member, item in zip(family._members.values(), items, strict=True)
+            has_python_numbers(parameter, item)
+            for parameter, item in zip(family._parameters.values(), items, strict=True)
         ),
         "_kind": kind,
         "_described": described,
         "_ndims": tuple(map(len, batches.values())),
         "_simpler_forms": {
             name: item.inner[1]
-            for name, item in zip(family._members, items, strict=True)
+            for name, item in zip(family._parameters, items, strict=True)
             if name in kind.forms and item.inner[1]
         },
         "_plans": {},

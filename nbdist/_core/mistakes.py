@@ -16,7 +16,15 @@ from nbdist._core.declaration import (
     methods_of,
 )
 from nbdist._core.domains import Domain
-from nbdist._core.members import REQUIRED, Bound, Dimension, Member, Parameter, Part, Table
+from nbdist._core.parameters import (
+    REQUIRED,
+    BaseParameter,
+    Bound,
+    Dimension,
+    Parameter,
+    Part,
+    Table,
+)
 
 _OF_A_POINT = ("log_weight", "log_density", "mahalanobis", *CDF_GROUP[:4])
 _AT_A_POINT = (*_OF_A_POINT, "grad_logpdf", "score")
@@ -24,7 +32,7 @@ _LIKE_A_POINT = ("draw", "grad_logpdf", "mean", "var", "std", "cov")
 
 _RESERVED = {"out", "work", "kernels", "constraints", "support", "event_axes", "event_shape"}
 _RESERVED |= {"batch_shape", "dtype", "valid", "fault", "names_", "self", "more"}
-_MEMBER_OF = {"score": "loglik_and_grad", "log_density": "loglik"}
+_METHOD_OF = {"score": "loglik_and_grad", "log_density": "loglik"}
 _MEANT = dict.fromkeys(("logpdf", "pdf", "logpmf", "pmf", "loglik"), "log_weight") | {
     "rvs": "draw",
     "variance": "var",
@@ -41,29 +49,29 @@ def _hint(name: str, known: Any) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
-def _check_members(family: Any, own: dict[str, Member[Any, Any]]) -> None:
+def _check_parameters(family: Any, own: dict[str, BaseParameter[Any, Any]]) -> None:
     for name, value in vars(family).items():
         if isinstance(value, Domain) and name != "support" and (hint := _hint(name, ["support"])):
             _fail(family, f"nothing uses {name}.{hint}")
-    for name, member in own.items():
+    for name, parameter in own.items():
         if name in (*METHODS, *_MEANT, *_RESERVED) or name.startswith("_") or "__" in name:
             _fail(family, f"a parameter cannot be called {name}")
-        if isinstance(member, Dimension) and len(name) > 1:
+        if isinstance(parameter, Dimension) and len(name) > 1:
             _fail(family, f"a Dimension is named by one letter, not {name}")
         if (
-            member.default is not REQUIRED
-            and member.default is not None
-            and type(member) is not Bound
+            parameter.default is not REQUIRED
+            and parameter.default is not None
+            and type(parameter) is not Bound
         ):
             try:
-                member.take(member.default, "raise")
+                parameter.take(parameter.default, "raise")
             except ValueError as error:
                 _fail(family, f"the default is refused: {error}")
 
 
 def _check_shapes(family: Any) -> None:
-    members, support = family._members, family.support
-    letters = {letter for member in members.values() for letter in member.axes}
+    parameters, support = family._parameters, family.support
+    letters = {letter for parameter in parameters.values() for letter in parameter.axes}
     tables = {k: v for k, v in inspect.getmembers_static(family) if isinstance(v, Table)}
     for name, axes in {
         "event_axes": family.event_axes,
@@ -83,17 +91,22 @@ def _check_shapes(family: Any) -> None:
     if any(getattr(end, "ndim", 0) for end in support.bounds or ()):
         _fail(family, "the support's ends must be numbers or the names of parameters, not arrays")
     for end in (end for end in support.bounds or () if isinstance(end, str)):
-        if not has_kernel(family, end) and not isinstance(members.get(end), Parameter | Dimension):
-            _fail(family, f"the support's end {end} is no parameter.{_hint(end, members)}")
+        if not has_kernel(family, end) and not isinstance(
+            parameters.get(end), Parameter | Dimension
+        ):
+            _fail(family, f"the support's end {end} is no parameter.{_hint(end, parameters)}")
 
 
 def _check_kernels(family: Any) -> None:
-    members, names = family._members, [k for k in dir(family.kernels) if not k.startswith("_")]
+    parameters, names = (
+        family._parameters,
+        [k for k in dir(family.kernels) if not k.startswith("_")],
+    )
     reached: set[str] = set()
     methods, at_a_point = methods_of(family), (*_AT_A_POINT, *family._methods)
 
     def visit(name: str, path: tuple[str, ...]) -> None:
-        if name in members:
+        if name in parameters:
             return
         if name in path:
             _fail(family, f"these kernels need each other: {', '.join(path[path.index(name) :])}")
@@ -104,7 +117,7 @@ def _check_kernels(family: Any) -> None:
                 _fail(family, f"{name} must be decorated with @nbdist.kernel")
             if isinstance(getattr(family, name, None), Domain):
                 _fail(family, f"{name} is a bare Domain: write {name} = Parameter(...)")
-            known = [*members, *names]
+            known = [*parameters, *names]
             _fail(
                 family,
                 f"{path[-1]} asks for {name}, which is no parameter or kernel.{_hint(name, known)}",
@@ -112,7 +125,7 @@ def _check_kernels(family: Any) -> None:
         first = arguments(getattr(family.kernels, name))[:1]
         if first in [("self",), ("cls",)]:
             _fail(family, f"{name} is a plain function: drop {first[0]}")
-        if name in methods and (not first or first[0] in members):
+        if name in methods and (not first or first[0] in parameters):
             _fail(
                 family, f"{name} must take {'the stream' if name == 'draw' else 'the point'} first"
             )
@@ -124,7 +137,7 @@ def _check_kernels(family: Any) -> None:
             visit(request, (*path, name))
 
     for name in "log_weight", "log_normalizer":
-        if name not in names and name not in members:
+        if name not in names and name not in parameters:
             instead = "".join(f", in place of {k}" for k in names if _MEANT.get(k) == name)
             _fail(family, f"its kernels must include {name}{instead}")
     for name in family._methods.keys() & vars(family).keys():
@@ -134,9 +147,9 @@ def _check_kernels(family: Any) -> None:
         if callable(getattr(family.kernels, name, None)):
             visit(name, ())
             if name not in (*family._methods, *OTHER_KERNELS) and not hasattr(
-                family, member := _MEMBER_OF.get(name, name)
+                family, method := _METHOD_OF.get(name, name)
             ):
-                _fail(family, f"its base class has no {member}, so that kernel would go unused")
+                _fail(family, f"its base class has no {method}, so that kernel would go unused")
     ends = [end for end in family.support.bounds or () if isinstance(end, str)]
     for name in (*ends, *[k for each in family.constraints for k in arguments(each.accepts)]):
         visit(name, ("a constraint",))
@@ -148,20 +161,20 @@ def _check_kernels(family: Any) -> None:
             hint = _hint(name, (*METHODS, *MOMENTS))
             _fail(family, f"nothing uses the kernel {name}.{hint}")
     if "score" in reached:
-        for name, member in members.items():
-            if isinstance(member, Part) and not member.has_gradient:
+        for name, parameter in parameters.items():
+            if isinstance(parameter, Part) and not parameter.has_gradient:
                 _fail(family, f"a score kernel cannot give the gradient in the part {name}")
             if (
-                member.has_gradient
-                and member.axes
+                parameter.has_gradient
+                and parameter.axes
                 and f"d_{name}" not in arguments(family.kernels.score)
             ):
                 _fail(family, f"score must take d_{name}, and add the gradient in {name} to it")
 
 
-def check(family: Any, own: dict[str, Member[Any, Any]]) -> None:
-    """Raise `TypeError` for the first mistake; `own` has the members that the class adds."""
-    _check_members(family, own)
-    if hasattr(family, "kernels") and (family._members or "kernels" in vars(family)):
+def check(family: Any, own: dict[str, BaseParameter[Any, Any]]) -> None:
+    """Raise `TypeError` for the first mistake; `own` has the parameters that the class adds."""
+    _check_parameters(family, own)
+    if hasattr(family, "kernels") and (family._parameters or "kernels" in vars(family)):
         _check_shapes(family)
         _check_kernels(family)

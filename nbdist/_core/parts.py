@@ -34,7 +34,7 @@ def _fields(source: Source, kind: Kind, bound: Any, owner: str, model: str) -> l
 
 
 def _add_score(kind: Kind, bound: Any, simd: bool) -> Any:
-    """Return the method that adds `share` times member k's gradient at x to ``(weight, *sums)``."""
+    """Return the method that adds component k's weighted gradient at x to ``(weight, *sums)``."""
     source, arrays = Source(), []
     numbers: list[str] = []
     for place, slot in enumerate(kind.gradients.values(), 1):
@@ -44,18 +44,18 @@ def _add_score(kind: Kind, bound: Any, simd: bool) -> Any:
             arrays.append(f"({own}[0][{index}], {own}[1][{index}], {own}[2])")
         else:
             (arrays if slot.rank else numbers).append(f"{own}[min(k, len({own}) - 1)]")
-    weight = source.call(weighted, "sums[0]", source.call(like, "sums[0]", "share"))
+    weight = source.call(weighted, "sums[0]", source.call(like, "sums[0]", "responsibility"))
     args = [*_fields(source, kind, bound, "one", "x"), *arrays, *["self.work"] * bool(bound.work)]
     source.lines += [
         "one = self[k]",
         f"found = {source.call(bound.formula.function, 'x', weight, *args)}",
     ]
     source.lines += [f"{own} += found[{place}]" for place, own in enumerate(numbers, 1)]
-    return source.kernel("add_score", ["self", "k", "x", "share", "sums"], simd)
+    return source.kernel("add_score", ["self", "k", "x", "responsibility", "sums"], simd)
 
 
 def _add_boundary_score(kind: Kind, simd: bool) -> Any:
-    """Return the method for points that member k rules out, but only just.
+    """Return the method for points that component k rules out, but only just.
 
     A rate of 0 cannot give a count of 1, yet that probability has a derivative in the rate. The
     family's `boundary_score` kernel returns it. ``exp(factor)`` is the component's proportion over
@@ -81,25 +81,25 @@ def _add_boundary_score(kind: Kind, simd: bool) -> Any:
 
 @functools.cache
 def part_class(kind: Kind, bindings: tuple[tuple[str, Any], ...], stacked: bool) -> Any:
-    """Return it, from each method's binding. A `stacked` part is indexed to get one member.
+    """Return it, from each method's binding. A `stacked` part is indexed to get one component.
 
     Besides its fields it holds scratch, and a `place` that gives its draws a stream of their own.
     """
     simd = all(bound.formula.function.simd for _, bound in bindings)
-    members: dict[str, Any] = {"fields": (*kind.fields, "work", "place"), "simd": simd}
-    members["units"] = max(bound.work for _, bound in bindings)
+    namespace: dict[str, Any] = {"fields": (*kind.fields, "work", "place"), "simd": simd}
+    namespace["units"] = max(bound.work for _, bound in bindings)
     if stacked:
         source = Source()
-        # A field that the members share has length 1.
+        # A field that the components share has length 1.
         picks = [f"self.{k}" + f"[min(k, len(self.{k}) - 1)]" * kind.varies(k) for k in kind.fields]
         one = part_class(kind, bindings, False)
         source.lines.append(
             f"return {source.call(one, *picks, 'self.work', 'self.place + 256 * k')}"
         )
-        members["__getitem__"] = source.kernel("pick", ["self", "k"], simd)
+        namespace["__getitem__"] = source.kernel("pick", ["self", "k"], simd)
         if score := dict(bindings).get("score"):
-            members["add_score"] = _add_score(kind, score, simd)
-            members["add_boundary_score"] = _add_boundary_score(kind, simd)
+            namespace["add_score"] = _add_score(kind, score, simd)
+            namespace["add_boundary_score"] = _add_boundary_score(kind, simd)
     for method, bound in () if stacked else bindings:
         if method == "score":
             continue
@@ -110,9 +110,11 @@ def part_class(kind: Kind, bindings: tuple[tuple[str, Any], ...], stacked: bool)
         if method == "draw":
             lead, more = source.call(random.branch, "x", "self.place", "n"), ["n=0"]
         source.lines.append(f"return {source.call(bound.formula.function, lead, *args)}")
-        members[method] = source.kernel(method, ["self", "x", "out=None", *more], simd)
-    members["is_discrete"] = _yes if kind.discrete else _no
+        namespace[method] = source.kernel(method, ["self", "x", "out=None", *more], simd)
+    namespace["is_discrete"] = _yes if kind.discrete else _no
     if kind.discrete and not stacked:
-        members |= {k.replace("pdf", "pmf"): members[k] for k in ("logpdf", "pdf") if k in members}
-    code = [each for each in members.values() if is_kernel(each)]
-    return briefly_named(type("Part", (Struct,), members), *code, kind.fields)
+        namespace |= {
+            k.replace("pdf", "pmf"): namespace[k] for k in ("logpdf", "pdf") if k in namespace
+        }
+    code = [each for each in namespace.values() if is_kernel(each)]
+    return briefly_named(type("Part", (Struct,), namespace), *code, kind.fields)

@@ -13,8 +13,8 @@ MASSES = np.array([0.99, 0.95, 0.8, 0.5])
 _MOST_MARKS = 300
 
 
-def _padded(low: Any, high: Any, share: float = 0.06) -> Any:
-    reach = np.where(high > low, share * high - share * low, 1.0)
+def _padded(low: Any, high: Any, fraction: float = 0.06) -> Any:
+    reach = np.where(high > low, fraction * high - fraction * low, 1.0)
     return np.stack([low - reach, high + reach], axis=-1)
 
 
@@ -71,13 +71,11 @@ def _contours(dist: Any, data: Any, draws: Any, ax: Any, style: dict[str, Any]) 
     # The grid lies along the bulk's own axes, and is finer near its middle, so that neither a thin
     # ridge nor the core of a heavy-tailed law falls between its lines.
     core = draws[heights >= levels[-1]]
-    centre, deviations = core.mean(0), core.std(0)
-    _, sizes, axes = np.linalg.svd(
-        (core - centre) / np.where(deviations, deviations, 1), full_matrices=False
-    )
-    if not sizes[1] > 1e-7 * sizes[0] or not deviations.all():
+    centre, std = core.mean(0), core.std(0)
+    _, sizes, axes = np.linalg.svd((core - centre) / np.where(std, std, 1), full_matrices=False)
+    if not sizes[1] > 1e-7 * sizes[0] or not std.all():
         raise ValueError("a singular distribution has no contours: plot a marginal([i]) of it")
-    basis = (sizes / math.sqrt(len(core)))[:, None] * axes * deviations
+    basis = (sizes / math.sqrt(len(core)))[:, None] * axes * std
     places = np.arcsinh(np.linalg.solve(basis.T, (inner - centre).T))
     lines = [np.sinh(np.linspace(a, b, 401)) for a, b in _padded(places.min(1), places.max(1))]
     grid = centre + np.stack(np.meshgrid(*lines), axis=-1) @ basis
@@ -122,7 +120,7 @@ def points_for(dist: Any, data: Any) -> Any:
     """Check that one distribution can be drawn, and return the finite rows of `data`, flattened."""
     shape, size = dist.event_shape, math.prod(dist.event_shape)
     if dist.batch_shape:
-        raise ValueError(f"this is a batch of shape {dist.batch_shape}: plot one member, dist[i]")
+        raise ValueError(f"this is a batch of shape {dist.batch_shape}: plot one element, dist[i]")
     dist.check()
     points = np.empty((0, *shape))
     if data is not None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbdist._core.kinds import Kind
-from nbdist._core.members import Parameter
+from nbdist._core.parameters import Parameter
 from nbdist._engine import arrays
 from nbdist._jit.calls import cached
 
@@ -32,7 +32,7 @@ class _Roles(NamedTuple):
 
 @cached
 def _roles(kind: Kind) -> _Roles:
-    declared = {k: m for k, m in kind.members.items() if isinstance(m, Parameter)}
+    declared = {k: m for k, m in kind.parameters.items() if isinstance(m, Parameter)}
     ends = {k: m.domain.bounds or (-math.inf, math.inf) for k, m in declared.items()}
     positive = [name for name, (lower, _) in ends.items() if lower >= 0]
     shapes = [name for name in positive if name != "scale" and len(positive) == len(declared)]
@@ -61,7 +61,7 @@ def _greatest(value: Any) -> float:
 
 def _room(dist: Any, roles: _Roles, name: str, value: float) -> float:
     """Return roughly the least change in a parameter that makes another distribution of it."""
-    if dist._members[name].domain.whole:
+    if dist._parameters[name].domain.whole:
         return 0.0
     (lower, upper), ends = roles.numbers[name], dist._kind.ends
     room = min(abs(value), value - lower, upper - value)

@@ -4,19 +4,19 @@ import inspect
 from typing import Any, NoReturn
 
 from nbdist._core.declaration import arguments
-from nbdist._core.members import REQUIRED, Member
+from nbdist._core.parameters import REQUIRED, BaseParameter
 from nbdist._jit.calls import cached
 
 
 def _write_constructor(family: Any) -> Any:
-    kinds, members = inspect.Parameter, family._members
+    kinds, parameters = inspect.Parameter, family._parameters
     listed = [
         kinds(
             name,
             kinds.KEYWORD_ONLY if m.kw_only else kinds.POSITIONAL_OR_KEYWORD,
             default=m.default,
         )
-        for name, m in sorted(members.items(), key=lambda item: item[1].kw_only)
+        for name, m in sorted(parameters.items(), key=lambda item: item[1].kw_only)
     ]
     try:
         form = inspect.Signature([kinds("self", kinds.POSITIONAL_ONLY), *listed])
@@ -26,7 +26,7 @@ def _write_constructor(family: Any) -> Any:
             " reorder them, or set kw_only"
         ) from None
     bare = inspect.Signature([p.replace(default=REQUIRED) for p in form.parameters.values()])
-    pairs, scope = "".join(f"{name!r}: {name}, " for name in members), {"__name__": __name__}
+    pairs, scope = "".join(f"{name!r}: {name}, " for name in parameters), {"__name__": __name__}
     # A subclass with more parameters may pass them through this constructor.
     exec(f"def __init__{str(bare)[:-1]}, **more): self._initialize({{{pairs}**more}})", scope)
     written: Any = scope.pop("__init__")
@@ -38,9 +38,9 @@ def _write_constructor(family: Any) -> Any:
     return written
 
 
-def supply_constructor(family: Any, own: dict[str, Member[Any, Any]]) -> None:
-    """Write a new class's constructor, unless it has one that still serves its `own` members."""
-    inherited = getattr(super(family, family), "_members", {})
+def supply_constructor(family: Any, own: dict[str, BaseParameter[Any, Any]]) -> None:
+    """Write a new class's constructor, unless it has one that still serves its `own` parameters."""
+    inherited = getattr(super(family, family), "_parameters", {})
     changes = own or ("kernels" in vars(family) and not inherited)
     serves = not getattr(family.__init__, "is_written", False) and own.keys() <= inherited.keys()
     if changes and not serves and "__init__" not in vars(family):
@@ -61,7 +61,7 @@ class Argument:
 
 @cached
 def wiring(family: Any) -> dict[str, Any] | None:
-    """Return what a class's constructor gives each member: an `Argument`, or a constant.
+    """Return what a class's constructor gives each parameter: an `Argument`, or a constant.
 
     None means that it does more, which only running it can reproduce. A constructor that names
     nothing but its base's, and gets through on arguments that support no operation, cannot.
@@ -84,10 +84,12 @@ def wiring(family: Any) -> dict[str, Any] | None:
         probe.__init__(**{name: Argument(name) for name in arguments(family)})
     except TypeError:
         return None
-    return {name: arrived.get(name, member.default) for name, member in family._members.items()}
+    return {
+        name: arrived.get(name, parameter.default) for name, parameter in family._parameters.items()
+    }
 
 
 def passes_on(family: Any) -> bool:
-    """Tell whether a class's constructor only passes each member on under its own name."""
+    """Tell whether a class's constructor only passes each parameter on under its own name."""
     found = wiring(family)
     return found is not None and all(getattr(v, "name", None) == k for k, v in found.items())

@@ -16,25 +16,25 @@ UNKNOWN = "these axes' lengths must be known: call x.compute_chunk_sizes() first
 
 
 class _Rounded(da.Array):
-    """A frame's rows, of which some columns had the narrower type `coarsest`."""
+    """A frame's rows, of which some columns had the narrower type `narrowest`."""
 
-    coarsest: Any
+    narrowest: Any
 
     def __getitem__(self, index: Any) -> Any:
-        return _marked(super().__getitem__(index), self.coarsest)
+        return _marked(super().__getitem__(index), self.narrowest)
 
 
-def _marked(array: Any, coarsest: Any) -> Any:
-    if coarsest == array.dtype:
+def _marked(array: Any, narrowest: Any) -> Any:
+    if narrowest == array.dtype:
         return array
     marked = _Rounded(array.dask, array.name, array.chunks, meta=array._meta)
-    marked.coarsest = coarsest
+    marked.narrowest = narrowest
     return marked
 
 
-def as_given(block: Any, coarsest: Any) -> Any:
-    """Return a block with the `coarsest` that its whole array had, if that had one."""
-    return block if coarsest is None else rounded(block, coarsest)
+def as_given(block: Any, narrowest: Any) -> Any:
+    """Return a block with the `narrowest` that its whole array had, if that had one."""
+    return block if narrowest is None else rounded(block, narrowest)
 
 
 def adopt(value: Any, name: str) -> Any:
@@ -42,7 +42,7 @@ def adopt(value: Any, name: str) -> Any:
     if is_dask_frame(value):
         convert = functools.partial(arrays.floats, name=name)
         array = value.map_partitions(convert, meta=convert(value._meta))
-        return _marked(array, arrays.source(value._meta, name).coarsest)
+        return _marked(array, arrays.source(value._meta, name).narrowest)
     array = value.data if is_a(value, "xarray", "DataArray") else value
     if not isinstance(array, da.Array):
         return da.asarray(arrays.floats(array, name))
@@ -119,8 +119,8 @@ def tree(combine: Any, promises: list[Any]) -> Any:
     return promises[0]
 
 
-def members(dist: Any, x: Any) -> list[list[slice]]:
-    """Return, for each of the parameters' batch axes, the members that each block of `x` meets."""
+def batch_spans(dist: Any, x: Any) -> list[list[slice]]:
+    """Return, for each of the parameters' batch axes, the elements that each block of `x` meets."""
     split, spans = x.ndim - len(dist.event_shape), []
     for length, chunks in zip(
         dist.batch_shape, x.chunks[split - len(dist.batch_shape) :], strict=False
@@ -132,5 +132,5 @@ def members(dist: Any, x: Any) -> list[list[slice]]:
 
 
 def index_at(spans: list[list[slice]], place: tuple[int, ...]) -> tuple[slice, ...]:
-    """Return the index of the members that the block at `place` meets."""
+    """Return the index of the elements that the block at `place` meets."""
     return tuple(own[k] for own, k in zip(spans, place[len(place) - len(spans) :], strict=True))

@@ -1,4 +1,4 @@
-"""The lazy `loglik_and_grad`: each block's share, added up in a tree."""
+"""The lazy `loglik_and_grad`: each block's on_block, added up in a tree."""
 
 from typing import Any
 
@@ -11,14 +11,14 @@ from nbdist._dask import blocks
 
 
 def _block_gradient(
-    dist: Any, index: tuple[slice, ...], block: Any, coarsest: Any, weights: Any
+    dist: Any, index: tuple[slice, ...], block: Any, narrowest: Any, weights: Any
 ) -> list[Any]:
-    """Return one block's share of the value and of the kind's flat `gradients`."""
+    """Return one block's sum of the value and of the kind's flat `gradients`."""
     whole = dist._with(dist._values, {})
     some = whole[index] if index else whole
     vars(some)["_gradient_builder"] = lambda: lambda *parts: parts
-    value, parts = some.loglik_and_grad(blocks.as_given(block, coarsest), weights)
-    shares = [value]
+    value, parts = some.loglik_and_grad(blocks.as_given(block, narrowest), weights)
+    partials = [value]
     for part, (shape, rank) in zip(parts, _gradient_shapes(whole), strict=True):
         if isinstance(part, LowRankGradient):
             part = np.concatenate([part.factor, part.diagonal[..., None]], -1)
@@ -33,8 +33,8 @@ def _block_gradient(
         target += np.sum(
             part, tuple(k for k, n in enumerate(target.shape) if n == 1), keepdims=True
         )
-        shares.append(share)
-    return shares
+        partials.append(share)
+    return partials
 
 
 def _gradient_shapes(dist: Any) -> list[tuple[tuple[int, ...], int]]:
@@ -47,13 +47,13 @@ def _gradient_shapes(dist: Any) -> list[tuple[tuple[int, ...], int]]:
     return shapes
 
 
-def _add(*shares: list[Any]) -> list[Any]:
+def _add(*partials: list[Any]) -> list[Any]:
     with np.errstate(all="ignore"):
-        return [sum(parts) for parts in zip(*shares, strict=True)]
+        return [sum(parts) for parts in zip(*partials, strict=True)]
 
 
-def _finish(dist: Any, shares: list[Any]) -> tuple[Any, Any]:
-    value, *parts = map(np.array, shares)
+def _finish(dist: Any, partials: list[Any]) -> tuple[Any, Any]:
+    value, *parts = map(np.array, partials)
     for k, name in enumerate(dist._kind.gradients):
         parts[k] = (
             dist._leaf(name).by_argument(parts[k]) if name in dist._kind.matrices else parts[k]
@@ -71,16 +71,18 @@ def _lazy_like(model: Any, promised: Any) -> Any:
 
 def loglik_and_grad(dist: Any, x: Any, weights: Any) -> Any:
     """Return the lazy weighted sum, and a lazy array for each field of its gradient."""
-    coarsest = getattr(x, "coarsest", None)
+    narrowest = getattr(x, "narrowest", None)
     x, _ = blocks.cut(dist, "score", x, weights)
     ndim = x.ndim - len(dist.event_shape)
     if weights is not None:
         x, weights = blocks.cut_alike(x, weights, ndim)
         weights = weights.to_delayed()
-    shared, shares = dask.delayed(dist, pure=True, traverse=False), []
-    spans, share = blocks.members(dist, x), dask.delayed(_block_gradient, pure=True)
+    shared, partials = dask.delayed(dist, pure=True, traverse=False), []
+    spans, on_block = blocks.batch_spans(dist, x), dask.delayed(_block_gradient, pure=True)
     for place, block in np.ndenumerate(x.to_delayed()):
         own = None if weights is None else weights[tuple(map(int.__mod__, place, weights.shape))]
-        shares.append(share(shared, blocks.index_at(spans, place[:ndim]), block, coarsest, own))
-    done = dask.delayed(_finish, pure=True)(shared, blocks.tree(_add, shares))
+        partials.append(
+            on_block(shared, blocks.index_at(spans, place[:ndim]), block, narrowest, own)
+        )
+    done = dask.delayed(_finish, pure=True)(shared, blocks.tree(_add, partials))
     return _lazy_like(_finish(dist, [0.0, *[np.zeros(s) for s, _ in _gradient_shapes(dist)]]), done)

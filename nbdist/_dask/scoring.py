@@ -21,13 +21,13 @@ def _refuse(out: Any) -> None:
         raise TypeError("a Dask array's result is lazy: drop out=, and use dask.array.store")
 
 
-def _score(method: str, coarsest: Any, dist: Any, block: Any) -> Any:
-    return calls.run(dist, method, blocks.as_given(block, coarsest))
+def _score(method: str, narrowest: Any, dist: Any, block: Any) -> Any:
+    return calls.run(dist, method, blocks.as_given(block, narrowest))
 
 
-def _sum(coarsest: Any, dist: Any, block: Any) -> Any:
+def _sum(narrowest: Any, dist: Any, block: Any) -> Any:
     ndim = block.ndim - len(dist.event_shape)
-    return _score("loglik", coarsest, dist, block).reshape((1,) * ndim)
+    return _score("loglik", narrowest, dist, block).reshape((1,) * ndim)
 
 
 def _on_block(
@@ -41,7 +41,7 @@ def _map(function: Any, name: str, dist: Any, x: Any, chunks: list[Any], dtype: 
     ndim = x.ndim - len(dist.event_shape)
     # As one task, the distribution travels to each worker once.
     shared = dask.delayed(dist, pure=True, traverse=False)
-    task = functools.partial(_on_block, function, ndim, blocks.members(dist, x))
+    task = functools.partial(_on_block, function, ndim, blocks.batch_spans(dist, x))
     options = {"chunks": tuple(chunks), "meta": blocks.meta(x, len(chunks), dtype), "token": name}
     axes = {
         "drop_axis": [*range(len(chunks), x.ndim)],
@@ -57,7 +57,7 @@ def _broadcast_chunks(x: Any, shape: tuple[int, ...]) -> list[Any]:
 def evaluate(dist: Any, method: str, x: Any, out: Any) -> Any:
     """Return a method's lazy result."""
     _refuse(out)
-    score = functools.partial(_score, method, getattr(x, "coarsest", None))
+    score = functools.partial(_score, method, getattr(x, "narrowest", None))
     x, call = blocks.cut(dist, method, x)
     whole, dtype = call.result(dist, method)
     chunks = _broadcast_chunks(x, call.shape) + [(n,) for n in whole[len(call.shape) :]]
@@ -66,7 +66,7 @@ def evaluate(dist: Any, method: str, x: Any, out: Any) -> Any:
 
 def loglik(dist: Any, x: Any) -> Any:
     """Return the lazy sum of the log-densities."""
-    total = functools.partial(_sum, getattr(x, "coarsest", None))
+    total = functools.partial(_sum, getattr(x, "narrowest", None))
     x, call = blocks.cut(dist, "loglik", x)
     ones = [(1,) * count for count in x.numblocks[: len(call.shape)]]
     return _map(total, "loglik", dist, x, ones, arrays.F64).sum()

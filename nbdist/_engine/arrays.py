@@ -132,7 +132,7 @@ def rounding(dtype: np.dtype[Any], *inputs: Any) -> float:
     """Return the epsilon of the least precise input; 0 if all are as precise as `dtype`."""
     epsilon = 0.0
     for each in inputs:
-        kind = getattr(each, "coarsest", each.dtype)
+        kind = getattr(each, "narrowest", each.dtype)
         if kind.kind == "f" and kind.itemsize < dtype.itemsize:
             epsilon = max(epsilon, float(np.finfo(kind).eps))
     return epsilon

@@ -27,22 +27,22 @@ def is_dask_frame(value: Any) -> bool:
 class Deferred:
     """Some rows and columns of an array that ``read(index)`` gives on demand.
 
-    `dtype` is the type that its numbers count as, and `coarsest` the least precise that any has.
+    `dtype` is the type that its numbers count as, and `narrowest` the least precise that any has.
     """
 
     def __init__(
-        self, read: Callable[..., Any], picks: tuple[Any, ...], dtype: Any, coarsest: Any = None
+        self, read: Callable[..., Any], picks: tuple[Any, ...], dtype: Any, narrowest: Any = None
     ) -> None:
         self.read, self.picks = read, picks
         self.shape, self.ndim = tuple(map(len, picks)), len(picks)
-        self.dtype, self.coarsest = np.dtype(dtype), np.dtype(coarsest or dtype)
+        self.dtype, self.narrowest = np.dtype(dtype), np.dtype(narrowest or dtype)
 
     def __getitem__(self, index: tuple[Any, ...]) -> "Deferred":
         picks = [
             pick[part] if isinstance(part, slice) else np.asarray(pick)[part]
             for pick, part in zip(self.picks, index, strict=False)
         ]
-        return Deferred(self.read, (*picks, *self.picks[len(picks) :]), self.dtype, self.coarsest)
+        return Deferred(self.read, (*picks, *self.picks[len(picks) :]), self.dtype, self.narrowest)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         index = tuple(slice(p.start, p.stop) if type(p) is range else p for p in self.picks)
@@ -53,9 +53,9 @@ def _whole(read: Callable[..., Any], shape: tuple[int, ...], *dtypes: Any) -> De
     return Deferred(read, tuple(map(range, shape)), *dtypes)
 
 
-def rounded(array: Any, coarsest: Any) -> Deferred:
+def rounded(array: Any, narrowest: Any) -> Deferred:
     """Return an array, marked as holding some numbers that were rounded to a narrower type."""
-    return _whole(array.__getitem__, array.shape, array.dtype, coarsest)
+    return _whole(array.__getitem__, array.shape, array.dtype, narrowest)
 
 
 def not_real(name: str, found: Any, nested: bool = False) -> TypeError:

@@ -16,7 +16,7 @@ def fit_centred(
     method: Callable[..., Estimate], family: Any, sample: Sample, fixed: Values, **options: Any
 ) -> Estimate:
     """Run a method on the data less their centre, so that the location has all its digits."""
-    name = "loc" if "loc" in family._members else "mean"
+    name = "loc" if "loc" in family._parameters else "mean"
     centre = sample.centre_and_spread()[0]
     moved = {name: fixed[name] - centre} if name in fixed else {}
     values, warning = method(family, sample.rescaled(centre), fixed | moved, **options)
@@ -45,12 +45,12 @@ def fit_as_vector(
     `in_units`. The two families list their parameters in the same order.
     """
     column, unit = data.as_column(max_spreads)
-    counterparts = dict(zip(family._members, multivariate._members, strict=False))
+    counterparts = dict(zip(family._parameters, multivariate._parameters, strict=False))
     units = {name: unit if name in in_units else 1.0 for name in counterparts}
     given: Values = {}
     for name, value in fixed.items():
         other = counterparts[name]
-        value = np.full((1,) * len(multivariate._members[other].axes), value / units[name])[()]
+        value = np.full((1,) * len(multivariate._parameters[other].axes), value / units[name])[()]
         given[other] = Covariance.from_cholesky(value) if name == "scale" else value
     found, warning = fit_as(multivariate, column, given, **options)
     values = dict(fixed)

@@ -11,7 +11,7 @@ import numpy as np
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.declaration import arguments, has_kernel
 from nbdist._core.layout import match_labels
-from nbdist._core.members import Dimension, MatrixParameter, Parameter, Singular
+from nbdist._core.parameters import Dimension, MatrixParameter, Parameter, Singular
 from nbdist._core.wiring import Argument, wiring
 from nbdist._engine import labels
 from nbdist._engine.arrays import F64
@@ -57,7 +57,7 @@ def fits(*families: Any, streams: bool = False) -> Callable[[M], M]:
 def _method_of(cls: Any) -> Method:
     """Return a class's registered method, unless it inherited that and then changed the law."""
     method = getattr(cls, "_fit_method", None)
-    law = "kernels", "_members", "support", "constraints"
+    law = "kernels", "_parameters", "support", "constraints"
     if method and all(getattr(cls, k) == getattr(method.family, k) for k in law):
         return method
     if not has_kernel(cls, "score"):
@@ -69,7 +69,9 @@ def _method_of(cls: Any) -> Method:
 
 def _set_by_constructor(cls: Any, given: Values) -> Values:
     """Return the parameters that a handwritten constructor fixes, as a Cauchy's does a t's df."""
-    free = [k for k, member in cls._members.items() if member.has_gradient and k not in given]
+    free = [
+        k for k, parameter in cls._parameters.items() if parameter.has_gradient and k not in given
+    ]
     if (wired := wiring(cls)) is None:
         derived = [k for k in free if k not in arguments(cls)]
     else:
@@ -88,25 +90,27 @@ def _set_by_constructor(cls: Any, given: Values) -> Values:
 
 def _checked(family: Any, lengths: dict[str, int], given: Values) -> Values:
     """Check the fixed parameters, and return them in float64 with the dimensions that x gives."""
-    members = family._members
-    modes = next((m.choices for m in members.values() if isinstance(m, Singular)), ())
-    fixed = {k: lengths[k] for k, m in members.items() if isinstance(m, Dimension) and k in lengths}
+    parameters = family._parameters
+    modes = next((m.choices for m in parameters.values() if isinstance(m, Singular)), ())
+    fixed = {
+        k: lengths[k] for k, m in parameters.items() if isinstance(m, Dimension) and k in lengths
+    }
     for name, value in given.items():
-        member = members[name]
-        value = member.take(value, "subspace" if "subspace" in modes else "raise")
-        shape = (member.describe(value) or [()])[0]
-        axes = zip(member.axes, shape[-len(member.axes) :], strict=False)
+        parameter = parameters[name]
+        value = parameter.take(value, "subspace" if "subspace" in modes else "raise")
+        shape = (parameter.describe(value) or [()])[0]
+        axes = zip(parameter.axes, shape[-len(parameter.axes) :], strict=False)
         wanted = tuple(lengths.get(axis, n) for axis, n in axes)
-        if member.slot and shape != wanted:
+        if parameter.slot and shape != wanted:
             raise ValueError(f"{name} has shape {shape}, but x calls for shape {wanted}")
-        fixed[name] = member.cast(value, F64)
+        fixed[name] = parameter.cast(value, F64)
     return fixed
 
 
 def _fewest_rows(family: Any, lengths: dict[str, int], fixed: Values) -> int:
     """Count one row for each free parameter, and for a matrix as many as give it full rank."""
     unfitted = (*fixed, *(family.support.bounds or ()))
-    free = [m for k, m in family._members.items() if m.has_gradient and k not in unfitted]
+    free = [m for k, m in family._parameters.items() if m.has_gradient and k not in unfitted]
     size = math.prod(lengths[axis] for axis in family.event_axes)
     sides = [lengths.get(m.axes[0], 1) for m in free if isinstance(m, MatrixParameter)]
     return max(1, len(free) - len(sides) + max((-(-d * d // size) for d in sides), default=0))
@@ -127,15 +131,17 @@ def fit(
 
     A `method` is used in place of the class's own, and must check the number of rows itself.
     """
-    (function, family, streams), members = method or _method_of(cls), cls._members
+    (function, family, streams), parameters = method or _method_of(cls), cls._parameters
 
     # A keyword is an option of the method, the rule for singular matrices, or a fixed parameter.
     given, signature = dict(keywords), inspect.signature(function).parameters
     offered = [name for name, each in signature.items() if each.kind is each.KEYWORD_ONLY]
     options = {name: given.pop(name) for name in offered if name in given}
-    singular = {name: given.pop(name) for name in given.keys() & members.keys() & {"singular"}}
-    for name in given.keys() - members.keys():
-        listed = ", ".join(k for k, member in members.items() if not isinstance(member, Singular))
+    singular = {name: given.pop(name) for name in given.keys() & parameters.keys() & {"singular"}}
+    for name in given.keys() - parameters.keys():
+        listed = ", ".join(
+            k for k, parameter in parameters.items() if not isinstance(parameter, Singular)
+        )
         raise TypeError(f"{cls.__name__} has no parameter {name!r} to fix, only {listed}")
     given = _set_by_constructor(cls, given) | given
 
@@ -158,12 +164,12 @@ def fit(
     is_regularized = streams and (options.get("ridge") or options.get("factors"))
     _require_rows(data, min(fewest, 2) if is_regularized or method else fewest)
     values, warning = {}, ""
-    if any(member.has_gradient and name not in fixed for name, member in members.items()):
+    if any(parameter.has_gradient and name not in fixed for name, parameter in parameters.items()):
         found = function(family, data, fixed, **options)
         values, warning = found if isinstance(found, Estimate) else (found, "")
     # A Python float would let float32 points be scored in float32.
     values = {
-        k: members[k].cast(v, F64) if isinstance(members[k], Parameter) else v
+        k: parameters[k].cast(v, F64) if isinstance(parameters[k], Parameter) else v
         for k, v in values.items()
     }
     return cls._build(values | fixed | singular, known), warning

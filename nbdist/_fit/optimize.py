@@ -9,7 +9,7 @@ import scipy  # which loads its subpackages on first use
 
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.domains import CHOLESKY, REAL, Domain
-from nbdist._core.members import MatrixParameter
+from nbdist._core.parameters import MatrixParameter
 from nbdist._engine.arrays import Floats
 from nbdist._fit import progress
 from nbdist._fit.estimate import Estimate, Values
@@ -186,7 +186,7 @@ def maximize(
 def parameters(family: Any, values: Values) -> Values:
     """Return an optimiser's values as a constructor takes them, with matrices for their factors."""
     return {
-        k: Covariance.from_cholesky(v) if isinstance(family._members[k], MatrixParameter) else v
+        k: Covariance.from_cholesky(v) if isinstance(family._parameters[k], MatrixParameter) else v
         for k, v in values.items()
     }
 

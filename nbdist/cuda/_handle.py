@@ -12,7 +12,7 @@ from numba.core.imputils import lower_builtin, lower_cast
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.family import Family
 from nbdist._engine.arrays import unsimulated
-from nbdist._jit.classes.attributes import type_index, type_len
+from nbdist._jit.classes.indexing import type_index, type_len
 from nbdist._jit.classes.types import CovarianceType, DistributionType, type_of
 from nbdist._jit.structs import TupleModel
 from nbdist.cuda._runtime import SIMULATED, cuda, require_gpu, upload
@@ -69,7 +69,7 @@ def _as_built(context: Any, builder: Any, old: Any, new: Any, value: Any) -> Any
 
 
 @lower_builtin("static_getitem", DeviceDistributionType, types.IntegerLiteral)
-def _member(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+def _element(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     index = context.get_constant(types.intp, args[1])
     return type_index(context, sig.args[0], types.intp).emit(context, builder, args[0], index)
 

@@ -147,7 +147,7 @@ def _run(
 ) -> Any:
     """Run a call whose `lead` is the points' `Memory`, or `Counters`."""
     if not dist.valid:
-        return _fill(result, calls.if_invalid(method, call.bound), owners)
+        return _fill(result, call.bound.if_invalid, owners)
     if 0 in call.shape:
         return _fill(result, 0.0, owners)
     owner, kept = owners[0], vars(dist).setdefault("_on_device", {})

@@ -208,7 +208,7 @@ def kind_for(dist: Any, method: str, real: np.dtype[Any]) -> Kind | None:
     if len(shape) != 1 or shape[0] <= WIDEST_ALONE or method not in _METHODS:
         return None
     # A block must share its matrices, its alpha and a mixture's proportions.
-    varied = [name for name, ndim in zip(kind.members, dist._ndims, strict=True) if ndim]
+    varied = [name for name, ndim in zip(kind.parameters, dist._ndims, strict=True) if ndim]
     shared = set(varied) <= {"mean", "loc", "df", "tau", "lower", "upper"}
     dense_only = all(form.is_dense and not form.base for form, _ in kind.matrices.values())
     usable = shared and kind.matrices and dense_only and are_ours(kind.sources)

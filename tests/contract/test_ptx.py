@@ -12,8 +12,9 @@ from nbdist.kernels.covariance import dense
 cuda = pytest.importorskip("numba_cuda") and pytest.importorskip("numba.cuda")
 
 from tests.cuda.checks import STRUCTURES, mixture_kernel  # noqa: E402
+from tests.marks import each_row  # noqa: E402
 from tests.ptx import compile_ptx, float64_instructions, spilled_bytes  # noqa: E402
-from tests.table import CONFINED, S3, T3, U3, V3  # noqa: E402
+from tests.table import CONFINED, S3, T3, TABLE, U3, V3  # noqa: E402
 
 
 def univariate_kernel(row):
@@ -46,7 +47,8 @@ def multivariate_kernel(batch, x, out, work):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
-def test_members_assemble(row, x, dtype, tmp_path):
+@each_row(TABLE, "Normal", "MultivariateNormal", "SkewT", "MultivariateSkewT")
+def test_methods_assemble(row, x, dtype, tmp_path):
     kernel = multivariate_kernel if x.ndim > 1 else univariate_kernel(row)
     x = x.astype(dtype)
     ptx = compile_ptx(kernel, row.batch().astype(dtype), x, x, np.empty(1, dtype))
@@ -61,7 +63,7 @@ def counts_kernel(batch, x, out, work):
     out[i + 1] = dist.draw(1, i)
 
 
-@pytest.mark.parametrize("row", CONFINED, ids=lambda row: row.name)
+@each_row(CONFINED, "Poisson")
 def test_confined_families_assemble(row, x, tmp_path):
     kernel, x = counts_kernel if row.has("pmf") else multivariate_kernel, x.astype(np.float32)
     ptx = compile_ptx(kernel, row.batch().astype(np.float32), x, x, np.empty(1, np.float32))

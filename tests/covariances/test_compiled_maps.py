@@ -90,7 +90,7 @@ def test_bad_input():
         assert (dist.valid, dist.logpdf([0.0])) == (False, -np.inf)
         with pytest.raises(ValueError, match=cause):
             dist.check()
-    with pytest.raises(numba.TypingError, match="one member of the batch"):
+    with pytest.raises(numba.TypingError, match="one distribution of the batch"):
         numba.njit(lambda batch: batch.marginal(0))(MultivariateNormal([U3, V3], S3))
 
 

@@ -15,17 +15,13 @@ from scipy import special, stats
 
 import nbdist
 from nbdist import Covariance, Mixture, MultivariateNormal, Normal
+from tests.marks import each_row
 from tests.table import EVERY, S3, T3, U3, V3
 
 SLOW = pytest.mark.slow
 P = np.array([0.3, 0.7])
 PAIR = Mixture(P, MultivariateNormal([U3, V3], [S3, T3]))
 X = PAIR.rvs(75, rng=0)
-QUICK = "MultivariateNormal", "Normal", "Poisson"
-each_family = pytest.mark.parametrize(
-    "row",
-    [pytest.param(r, id=r.name, marks=[pytest.mark.slow] * (r.name not in QUICK)) for r in EVERY],
-)
 
 
 def leaves(tree):
@@ -56,7 +52,7 @@ def check(dist, x, weights=None):
     return posterior
 
 
-@each_family
+@each_row(EVERY, "MultivariateNormal", "Normal")
 def test_any_family(row):
     dist = Mixture(P, row.batch())
     x = dist.rvs(75, rng=0)

@@ -29,7 +29,7 @@ def test_threads_prange_and_children(layer):
 
 @pytest.mark.parametrize(
     "features",
-    [None, "+avx,+avx2,+fma", pytest.param("+sse2", marks=pytest.mark.slow)],
+    [None, *[pytest.param(f, marks=pytest.mark.slow) for f in ("+avx,+avx2,+fma", "+sse2")]],
     ids=["host", "avx2", "sse2"],
 )
 def test_each_vector_width_stays_in_bounds(features):
@@ -318,7 +318,7 @@ def test_cuda_simulator():
     run("-m", "pytest", "-qx", "-m", "not slow", "tests/cuda/simulated.py", NUMBA_ENABLE_CUDASIM=1)
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "suite",
     [

@@ -168,7 +168,7 @@ def estimate(family: Any, rows: Rows, fixed: Values, added: Any, factors: Any = 
     names = family._centre, family._matrix
     loc: Any = fixed.get(family._centre)
     scale: Any = fixed.get(family._matrix)
-    is_t = "df" in family._members and fixed.get("df", _FIRST_DF) < np.inf
+    is_t = "df" in family._parameters and fixed.get("df", _FIRST_DF) < np.inf
     if not (is_t or rows.has_missing):
         return Estimate(
             dict(zip(names, _closed_form(rows, loc, scale, added), strict=True)) | fixed

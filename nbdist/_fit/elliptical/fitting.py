@@ -21,7 +21,7 @@ def _added(family: Any, rows: Rows, fixed: Values, ridge: float) -> Any:
         return 0.0
     if family._matrix in fixed:
         raise ValueError(f"ridge has no effect on a fixed {family._matrix}: give only one")
-    is_t = "df" in family._members and fixed.get("df", 0.0) < math.inf
+    is_t = "df" in family._parameters and fixed.get("df", 0.0) < math.inf
     return ridge * ridges.variances(rows, robust=is_t)
 
 

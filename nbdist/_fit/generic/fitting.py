@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from nbdist._core.domains import CHOLESKY, REAL, Domain
-from nbdist._core.members import REQUIRED, MatrixParameter
+from nbdist._core.parameters import REQUIRED, MatrixParameter
 from nbdist._engine.arrays import Floats
 from nbdist._fit import matrices, optimize
 from nbdist._fit.estimate import NO_SPREAD, NOT_CONVERGED, Estimate, Values
@@ -48,8 +48,8 @@ class _Problem:
 
     def _domain(self, name: str) -> Domain:
         """Return where a parameter is searched for. An end of the support stays beyond the rows."""
-        member = self.family._members[name]
-        domain = CHOLESKY if isinstance(member, MatrixParameter) else member.domain
+        parameter = self.family._parameters[name]
+        domain = CHOLESKY if isinstance(parameter, MatrixParameter) else parameter.domain
         if name not in (self.family.support.bounds or ()):
             return domain
         lower, upper = domain.bounds or (-math.inf, math.inf)
@@ -220,12 +220,12 @@ def _require_support(support: Domain, sample: Sample, fixed: Values) -> None:
 
 def fit(family: Any, sample: Sample, fixed: Values, *, start: Values | None = None) -> Estimate:
     """Fit a family by its gradient. `start` may have first guesses, by name."""
-    members, support, start = family._members, family.support, start or {}
-    for name, member in members.items():
-        if not member.has_gradient and name not in fixed and member.default is REQUIRED:
+    parameters, support, start = family._parameters, family.support, start or {}
+    for name, parameter in parameters.items():
+        if not parameter.has_gradient and name not in fixed and parameter.default is REQUIRED:
             raise TypeError(f"{name} is not fitted: give it, as in fit(x, {name}=...)")
     _require_support(support, sample, fixed)
-    free = [k for k, member in members.items() if member.has_gradient and k not in fixed]
+    free = [k for k, parameter in parameters.items() if parameter.has_gradient and k not in fixed]
     if unknown := start.keys() - set(free):
         raise TypeError(f"start has {unknown.pop()!r}, which is no free parameter")
     if len(free) > 1 and not family._discrete and not np.ptp(sample.x, axis=0).any():
@@ -252,7 +252,7 @@ def fit(family: Any, sample: Sample, fixed: Values, *, start: Values | None = No
             values[name], converged = row, True
             at_boundary.remove(name)
     values = {
-        name: matrices.as_matrix(value) if isinstance(members[name], MatrixParameter) else value
+        name: matrices.as_matrix(value) if isinstance(parameters[name], MatrixParameter) else value
         for name, value in optimize.parameters(family, values).items()
     }
     if at_boundary:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbdist._core.domains import Domain
-from nbdist._core.members import REQUIRED, MatrixParameter
+from nbdist._core.parameters import REQUIRED, MatrixParameter
 from nbdist._fit import matrices
 from nbdist._fit.estimate import Values
 from nbdist._fit.sample import Sample
@@ -15,24 +15,26 @@ from nbdist._fit.sample import Sample
 _MOST_COMBINATIONS = 3000
 
 
-def _for_array(member: Any, domain: Any, shape: tuple[int, ...], sample: Sample) -> list[Any]:
+def _for_array(parameter: Any, domain: Any, shape: tuple[int, ...], sample: Sample) -> list[Any]:
     """Return the centre of a domain of vectors or matrices, and factors in the data's units."""
     zeros = np.zeros((*shape[: -domain.rank], domain.array_map.length(shape[-1])))
     guesses, mean = [domain.constrain(zeros)[0]], sample.mean(sample.x)
-    if isinstance(member, MatrixParameter) and sample.event_shape == shape[1:]:
+    if isinstance(parameter, MatrixParameter) and sample.event_shape == shape[1:]:
         guesses.append(np.diag(sample.centre_and_spread()[1]))
         guesses.append(matrices.covariance(sample.x - mean, sample.weights).cholesky)
-    elif isinstance(member, MatrixParameter) and sample.event_shape == shape:
+    elif isinstance(parameter, MatrixParameter) and sample.event_shape == shape:
         guesses.append(np.diag(np.sqrt(abs(np.diagonal(mean)))))
     return guesses
 
 
-def _for_numbers(member: Any, domain: Domain, shape: tuple[int, ...], sample: Sample) -> list[Any]:
+def _for_numbers(
+    parameter: Any, domain: Domain, shape: tuple[int, ...], sample: Sample
+) -> list[Any]:
     """Return the values that a probability, a location, a scale, a shape or a rate might have."""
     (centre, spread), mean = sample.centre_and_spread(), sample.mean(sample.x)
     logs, variance = np.log(abs(sample.x)), sample.mean(np.square(sample.x - mean))
     lower, upper = domain.bounds or (-math.inf, math.inf)
-    guesses = [] if member.default is REQUIRED else [member.default]
+    guesses = [] if parameter.default is REQUIRED else [parameter.default]
     if upper - lower < math.inf or not domain.bounds:
         first, last = domain.bounds or (0.0, 1.0)
         guesses += [first + fraction * (last - first) for fraction in (0.5, 0.05, 0.95)]
@@ -54,21 +56,25 @@ def combinations(
     """Return combinations of guesses at the parameters in `domains`. `start` has the user's own."""
     lengths = dict(zip(family.event_axes, sample.event_shape, strict=True))
     for name, value in (fixed | start).items():
-        lengths |= dict(zip(family._members[name].axes, np.shape(value) or (value,), strict=False))
+        lengths |= dict(
+            zip(family._parameters[name].axes, np.shape(value) or (value,), strict=False)
+        )
     choices = []
     for name, domain in domains.items():
-        member = family._members[name]
-        if unknown := set(member.axes) - lengths.keys():
+        parameter = family._parameters[name]
+        if unknown := set(parameter.axes) - lengths.keys():
             raise ValueError(
                 f"x does not give the length of {name}'s axis {unknown.pop()}:"
                 f" pass a first guess, as in fit(x, start={{'{name}': ...}})"
             )
         if name in start:
-            value = member.take(start[name], "raise")
+            value = parameter.take(start[name], "raise")
             choices.append([getattr(value, "cholesky", value)])
         else:
             guess = _for_array if domain.array_map else _for_numbers
-            choices.append(guess(member, domain, tuple(lengths[a] for a in member.axes), sample))
+            choices.append(
+                guess(parameter, domain, tuple(lengths[a] for a in parameter.axes), sample)
+            )
     picks: Any = itertools.product(*choices)
     if math.prod(map(len, choices)) > _MOST_COMBINATIONS:
         rng = np.random.default_rng(0)

@@ -118,7 +118,7 @@ def fit(
 
     rows, unit = (rows, 1.0) if family.event_axes else rows.as_column()
     rows, origin = rows.near_origin()
-    is_t = "df" in family._members
+    is_t = "df" in family._parameters
     spread = rows.centre_and_spread(1e300)[1] if is_t else None
     em = MixtureEM(rows, rows.size, Regularizer.of(rows, ridge), spread)
     if init:
@@ -131,5 +131,5 @@ def fit(
     if not family.event_axes:
         loc, scale = loc[:, 0] * unit, np.sqrt(scale.variances[:, 0]) * unit
     values = (run.model.df, loc, scale) if is_t else (loc, scale)
-    components = family._build(dict(zip(family._members, values, strict=False)), known)
+    components = family._build(dict(zip(family._parameters, values, strict=False)), known)
     return cls(run.model.proportions, components), _warning(run, rows, tol)

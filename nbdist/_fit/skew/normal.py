@@ -62,7 +62,7 @@ def result(
 
 def fit(family: Any, sample: Sample, fixed: Values, penalize: bool) -> Estimate:
     """Fit a multivariate skew normal to centred rows."""
-    free_tau = "tau" in family._members and "tau" not in fixed
+    free_tau = "tau" in family._parameters and "tau" not in fixed
     tau = None if free_tau else fixed.get("tau", 0.0)
     # Only this parameter can carry the law to its truncated limit.
     can_truncate = ("scale" if family is MESN else "alpha") not in fixed

@@ -67,7 +67,7 @@ def embed(family: Any, mean: Floats, root: Floats, u: Floats, law: Any) -> Value
         alpha = maps.rotate(rows, np.eye(len(u))[-1]) * (law.alpha / law.scale)
         loc = law.loc + law.alpha * law.tau
     values = {"alpha": alpha, "loc": mean + along * loc, "scale": maps.lower(rows), "tau": law.tau}
-    return {name: value for name, value in values.items() if name in family._members}
+    return {name: value for name, value in values.items() if name in family._parameters}
 
 
 def _score_at_tau_zero(sample: Sample, law: Any) -> tuple[float, Values]:

@@ -3,9 +3,9 @@
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.domains import Domain
 from nbdist._core.family import Family
-from nbdist._jit.classes import attributes, constructors
+from nbdist._jit.classes import attributes, constructors, indexing
 
-__all__ = ["attributes"]
+__all__ = ["attributes", "indexing"]
 
 constructors.register(Covariance)
 constructors.register(Domain)

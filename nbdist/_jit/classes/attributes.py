@@ -1,22 +1,21 @@
-"""Which attributes, methods and indexing compiled code sees, and what it is told of the rest."""
+"""Which attributes and methods compiled code sees, and what it is told of the rest."""
 
 import functools
 import inspect
-import operator
 from typing import Any
 
 from numba import typeof
 from numba.core import cgutils, errors, imputils, types
-from numba.core.typing.templates import AttributeTemplate, infer_getattr, signature
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
 
 from nbdist._core import declaration, unbound
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.covariance.structures import FORMS
 from nbdist._core.domains import Domain
-from nbdist._core.kinds import OUT_OF_RANGE, UNKNOWN
-from nbdist._core.members import Member, Table
+from nbdist._core.kinds import UNKNOWN
+from nbdist._core.parameters import BaseParameter, Table
 from nbdist._jit import Real, kernel, like
-from nbdist._jit.calls import Call, Typer, bound_method, expose_operator, lent, on_cuda, template
+from nbdist._jit.calls import Call, Typer, bound_method, lent, on_cuda, template
 from nbdist._jit.classes import covariance, domains, gradients, methods, sampling
 from nbdist._jit.classes.constructors import ClassType, has_counts
 from nbdist._jit.classes.moments import type_moment
@@ -52,7 +51,7 @@ def _form(owner: type, name: str) -> inspect.Signature:
 
 
 def _declared_typer(owner: type, name: str) -> Typer | None:
-    """Return the typer of a member that was declared with ``method(compiled=...)``."""
+    """Return the typer of an attribute that was declared with ``method(compiled=...)``."""
     method = declaration.declared(owner, name)
     if not (method and method.compiled):
         return None
@@ -78,7 +77,7 @@ def _declared_typer(owner: type, name: str) -> Typer | None:
 
 def _require_one(ty: DistributionType, use: str) -> None:
     if ty.batch_ndim:
-        raise errors.TypingError(f"pick one member of the batch first: write dist[i].{use}")
+        raise errors.TypingError(f"pick one distribution of the batch first: write dist[i].{use}")
 
 
 def _type_check(context: Any, ty: DistributionType) -> Call:
@@ -93,7 +92,7 @@ def _type_check(context: Any, ty: DistributionType) -> Call:
             for number, cause in list(enumerate(ty.kind.faults.values()))[1:]:
                 fail(builder.icmp_signed("==", fault, fault.type(number)), cause)
         for name, (_, singular) in ty.kind.matrices.items():
-            worst = call(covariance.worst_state, context, ty.members[name])
+            worst = call(covariance.worst_state, context, ty.fields[name])
             state = worst.emit(context, builder, ty.get(builder, value, name))
             for k, cause in covariance.density_faults(name.replace("__", "."), singular).items():
                 fail(builder.icmp_signed("==", state, state.type(k)), cause)
@@ -135,9 +134,9 @@ def _if_valid(fault: int, value: Real) -> Real:
     return like(value, NAN) if fault else value
 
 
-def _reading(ty: StateType, inner: Call, *members: str) -> Call:
+def reading(ty: StateType, inner: Call, *fields: str) -> Call:
     def emit(context: Any, builder: Any, value: Any) -> Any:
-        return inner.emit(context, builder, *[ty.get(builder, value, name) for name in members])
+        return inner.emit(context, builder, *[ty.get(builder, value, name) for name in fields])
 
     return Call(inner.returns, emit)
 
@@ -147,14 +146,14 @@ def _constant(ty: types.Type, value: Any) -> Call:
 
 
 def _part(whole: DistributionType, name: str) -> Call:
-    ndim = whole.batch_ndim + len(whole.kind.members[name].axes)
+    ndim = whole.batch_ndim + len(whole.kind.parameters[name].axes)
     kind = whole.kind.parts[name]
     ty = whole.replace(kind=kind, ndims=throughout(kind, ndim), built_by="")
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
         fault = whole.get(builder, value, "fault")
         fault = builder.select(cgutils.is_null(builder, fault), fault, fault.type(UNKNOWN))
-        rest = [whole.get(builder, value, f"{name}__{member}") for member in list(ty.members)[1:]]
+        rest = [whole.get(builder, value, f"{name}__{field}") for field in list(ty.fields)[1:]]
         return context.make_tuple(builder, ty.state, [fault, *rest])
 
     return lent(Call(ty, emit))
@@ -164,11 +163,11 @@ def support_of(dist: DistributionType, support: Domain) -> Call:
     """Return the call that gives a support, with any ends that it names from the distribution."""
     ty = DomainType(support.template())
     if dist.batch_ndim and dist.kind.ends:
-        raise errors.TypingError("pick one member of the batch first: write dist[i].support")
+        raise errors.TypingError("pick one distribution of the batch first: write dist[i].support")
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
         ends = [
-            context.cast(builder, dist.get(builder, value, end), dist.members[end], types.float64)
+            context.cast(builder, dist.get(builder, value, end), dist.fields[end], types.float64)
             if isinstance(end, str)
             else context.get_constant(types.float64, end)
             for end in support.bounds or (NAN, NAN)
@@ -180,8 +179,8 @@ def support_of(dist: DistributionType, support: Domain) -> Call:
 
 def _attribute(context: Any, ty: Any, name: str) -> Call | None:
     if isinstance(ty, CovarianceType):
-        inner = covariance.attribute(context, ty.members["packed"], ty.form, name)
-        return inner and _reading(ty, inner, "packed")
+        inner = covariance.attribute(context, ty.fields["packed"], ty.form, name)
+        return inner and reading(ty, inner, "packed")
     kind = ty.kind
     if name in kind.forms:
         return covariance.matrix_of(context, ty, name)
@@ -193,13 +192,13 @@ def _attribute(context: Any, ty: Any, name: str) -> Call | None:
         return _part(ty, name)
     if kind.details.get(name) is not None:
         return _constant(typeof(kind.details[name]), kind.details[name])
-    declared = name in kind.members or isinstance(getattr(ty.family, name, None), Table)
+    declared = name in kind.parameters or isinstance(getattr(ty.family, name, None), Table)
     if declared or name in ("batch_shape", "event_shape"):
         return ty.lend(name)
     if name == "valid":
-        return _reading(ty, Call(types.boolean, lambda _, b, x: cgutils.is_null(b, x)), "fault")
-    if name == "log_normalizer" and name in ty.members and not ty.batch_ndim:
-        return _reading(ty, call(_if_valid, context, types.int32, ty.real), "fault", name)
+        return reading(ty, Call(types.boolean, lambda _, b, x: cgutils.is_null(b, x)), "fault")
+    if name == "log_normalizer" and name in ty.fields and not ty.batch_ndim:
+        return reading(ty, call(_if_valid, context, types.int32, ty.real), "fault", name)
     return support_of(ty, kind.support) if name == "support" else type_moment(context, ty, name)
 
 
@@ -210,13 +209,13 @@ def python_only(owner: type, name: str) -> Any:
         )
 
 
-def _refuse_override(family: Any, name: str) -> None:
-    """Refuse a member that a user's class defines in Python, as ours would give another result."""
+def refuse_override(family: Any, name: str) -> None:
+    """Refuse an attribute that a user's class defines in Python: ours would differ from it."""
     owner = next((base for base in family.__mro__ if name in vars(base)), None)
     if (
         owner
         and not are_ours(sources_of(owner))
-        and not isinstance(vars(owner)[name], Member | Table | Domain)
+        and not isinstance(vars(owner)[name], BaseParameter | Table | Domain)
         and not declaration.declared(family, name)
     ):
         raise errors.TypingError(
@@ -232,7 +231,7 @@ class _DistributionAttributes(AttributeTemplate):
     def generic_resolve(self, ty: DistributionType, name: str) -> Any:
         if name in _CPU_ONLY and on_cuda(self.context):
             raise errors.TypingError(f"a CUDA kernel cannot call {name}: {_CPU_ONLY[name]}")
-        _refuse_override(ty.family, name)
+        refuse_override(ty.family, name)
         if found := _attribute(self.context, ty, name):
             return found.returns
         method = _method(ty, name) or python_only(ty.family, name)
@@ -298,78 +297,6 @@ class _ClassAttributes(AttributeTemplate):
     key = ClassType
 
     def generic_resolve(self, ty: ClassType, name: str) -> Any:
-        if hasattr(ty.owner, "_members") and inspect.isfunction(getattr(ty.owner, name, None)):
+        if hasattr(ty.owner, "_parameters") and inspect.isfunction(getattr(ty.owner, name, None)):
             raise errors.TypingError(unbound.advice(ty.owner, name))
         return _class_method(ty, name) or python_only(ty.owner, name)
-
-
-def type_index(context: Any, ty: Any, index: types.Type) -> Call:
-    """Type ``it[i]``. An index out of range gives a distribution that is not valid."""
-    indices = list(index) if isinstance(index, types.BaseTuple) else [index]
-    if len(indices) > ty.batch_ndim or not all(isinstance(i, types.Integer) for i in indices):
-        raise errors.TypingError(f"index with integers, at most {ty.batch_ndim}, not with {index}")
-    if isinstance(ty, CovarianceType):
-        raise errors.TypingError(
-            "index a Covariance in Python, or a distribution that holds it here"
-        )
-    _refuse_override(ty.family, "__getitem__")
-    result = ty.replace(ndims=tuple(min(own, ty.batch_ndim - len(indices)) for own in ty.ndims))
-
-    def emit(context: Any, builder: Any, value: Any, given: Any) -> Any:
-        zero = cgutils.intp_t(0)
-        raw = (
-            cgutils.unpack_tuple(builder, given) if isinstance(index, types.BaseTuple) else [given]
-        )
-        fault, places = ty.get(builder, value, "fault"), []
-        shape = cgutils.unpack_tuple(builder, ty.get(builder, value, "batch_shape"))
-        for each, each_ty, length in zip(raw, indices, shape, strict=False):
-            i = context.cast(builder, each, each_ty, types.intp)
-            i = builder.select(builder.icmp_signed("<", i, zero), builder.add(i, length), i)
-            inside = builder.icmp_unsigned("<", i, length)
-            fault = builder.select(inside, fault, fault.type(OUT_OF_RANGE))
-            places.append(i)
-
-        def pick(name: str) -> Any:
-            whole, whole_ty = ty.get(builder, value, name), ty.members[name]
-            if name.rpartition("__")[2] == "batch_shape":
-                rest = cgutils.unpack_tuple(builder, whole)[len(places) :]
-                return context.make_tuple(builder, result.members[name], rest)
-            if not (
-                count := getattr(whole_ty, "ndim", 0) - getattr(result.members[name], "ndim", 0)
-            ):
-                return imputils.impl_ret_borrowed(context, builder, whole_ty, whole)
-            position = types.UniTuple(types.intp, count)
-            array = context.make_array(whole_ty)(context, builder, whole)
-            # A broadcast axis has length 1, so it falls back to 0 like an index out of range.
-            own = [
-                builder.select(builder.icmp_unsigned("<", i, length), i, zero)
-                for i, length in zip(
-                    places[-count:], cgutils.unpack_tuple(builder, array.shape), strict=False
-                )
-            ]
-            getitem = context.get_function(
-                operator.getitem, signature(result.members[name], whole_ty, position)
-            )
-            return getitem(builder, (whole, context.make_tuple(builder, position, own)))
-
-        return context.make_tuple(builder, result.state, [fault, *map(pick, list(ty.members)[1:])])
-
-    return Call(result, emit)
-
-
-def type_len(context: Any, ty: DistributionType) -> Call:
-    """Type ``len(batch)``."""
-    if not ty.batch_ndim:
-        raise errors.TypingError("a distribution with no batch axes has no len()")
-    return _reading(
-        ty, Call(types.intp, lambda _, b, shape: b.extract_value(shape, 0)), "batch_shape"
-    )
-
-
-expose_operator(operator.getitem, DistributionType, type_index)
-expose_operator(operator.getitem, CovarianceType, type_index)
-expose_operator(len, DistributionType, type_len)
-for _truth in bool, operator.truth:
-    expose_operator(
-        _truth, DistributionType, lambda *_: Call(types.boolean, lambda *_: cgutils.true_bit)
-    )

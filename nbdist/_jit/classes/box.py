@@ -12,7 +12,7 @@ from nbdist._jit import Array, kernel, strong
 from nbdist._jit.calls import Call, cached, on_cuda
 from nbdist._jit.classes.grids import joint_shape
 from nbdist._jit.classes.methods import batch_axes, sweeper
-from nbdist._jit.classes.types import DistributionType, member
+from nbdist._jit.classes.types import DistributionType, get_field
 from nbdist._jit.compiler import forward, is_none
 from nbdist._jit.decorator import wrapping
 from nbdist._jit.interrupts import rethrow
@@ -44,7 +44,7 @@ def _method(bound: Binding, as_log: int, has_limits: bool, is_one: bool, real: t
 
     @wrapping(bound.formula.function, tag=(as_log, has_limits, is_one, real), allocates=True)
     def probability(dist: Any, x: Array, lower: Any, rtol: float) -> Any:
-        (d,) = member(dist, "event_shape")
+        (d,) = get_field(dist, "event_shape")
         if d > MOST_COORDINATES:
             raise ValueError(TOO_WIDE)
         if not 0.0 < rtol < 1.0:
@@ -57,10 +57,10 @@ def _method(bound: Binding, as_log: int, has_limits: bool, is_one: bool, real: t
             limits = np.full(d, np.float64(strong(lower)))
         if x.shape[-1] != d or limits.shape[-1] != d:
             raise ValueError("the shape of x or lower does not fit the distribution")
-        shape = joint_shape(member(dist, "batch_shape"), x.shape[:-1], limits.shape[:-1])
+        shape = joint_shape(get_field(dist, "batch_shape"), x.shape[:-1], limits.shape[:-1])
         values, errors = np.empty(shape, dtype), np.full(shape, strong(NAN))
         tolerance = np.float64(strong(rtol))
-        if not member(dist, "fault"):
+        if not get_field(dist, "fault"):
             run(dist, (x, limits, tolerance, as_log, 0), shape, values, errors)
         rethrow()
         _check_accuracy(numbers(values), numbers(errors), tolerance)

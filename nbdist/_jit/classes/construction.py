@@ -10,7 +10,7 @@ from nbdist._core import declaration
 from nbdist._core.binding import bind
 from nbdist._core.covariance.packing import CAUSES
 from nbdist._core.domains import Domain
-from nbdist._core.members import Parameter
+from nbdist._core.parameters import Parameter
 from nbdist._jit import Array, Real, kernel, view
 from nbdist._jit.classes import covariance, names
 from nbdist._jit.classes.grids import Grid, emit_broadcast, lengths_of, shape_type
@@ -24,7 +24,7 @@ from nbdist._jit.scratch import type_cell
 
 @kernel(allocates=True)
 def _room(shape: tuple[int, ...], unit: Real) -> Array:
-    """Return a new array. An empty batch has a member behind it, for a bad index to land on."""
+    """Return a new array. An empty batch has an element behind it, for a bad index to land on."""
     size = least = 1
     for length in shape:
         size, least = size * length, least * max(length, 1)
@@ -114,10 +114,10 @@ def _derive_with_memory(function: Any, takes_out: bool) -> Any:
     return derive
 
 
-def batch_ndim(member: Any, ty: types.Type) -> int:
-    """Return how many batch axes the argument for a member has."""
+def batch_ndim(parameter: Any, ty: types.Type) -> int:
+    """Return how many batch axes the argument for a parameter has."""
     if isinstance(ty, types.Array):
-        return ty.ndim - len(member.axes)
+        return ty.ndim - len(parameter.axes)
     return ty.batch_ndim if isinstance(ty, CovarianceType) else 0
 
 
@@ -142,7 +142,7 @@ class Construction:
         return inner.returns, inner.emit(self.context, self.builder, *[value for _, value in args])
 
     def field(self, name: str) -> Typed:
-        return self.ty.members[name], self.state[name]
+        return self.ty.fields[name], self.state[name]
 
     def shape(self, axes: Any) -> Typed:
         """Return a shape, from letters, integers and emitted lengths."""
@@ -175,7 +175,7 @@ class Construction:
 
     def emit(self, arguments: dict[str, Typed]) -> Any:
         ty, kind, context, builder = self.ty, self.kind, self.context, self.builder
-        for name in kind.members:
+        for name in kind.parameters:
             self.measure(name, *arguments[name])
         batch = emit_broadcast(context, builder, self.batches, f"{ty.family.__name__}'s parameters")
         self.state |= {
@@ -185,13 +185,13 @@ class Construction:
         size = functools.reduce(
             builder.mul, map(self.lengths.get, kind.event_axes), cgutils.intp_t(1)
         )
-        for name, member in kind.members.items():
+        for name, parameter in kind.parameters.items():
             if name in kind.parts:
                 self.take_part(name, *arguments[name])
             elif name in kind.forms:
                 self.take_matrix(name, *arguments[name])
-            elif isinstance(member, Parameter):
-                self.take_parameter(member, *arguments[name])
+            elif isinstance(parameter, Parameter):
+                self.take_parameter(parameter, *arguments[name])
         for name in kind.derived:
             bound = bind(kind, name)
             function, args = bound.formula.function, list(map(self.field, bound.fields))
@@ -200,13 +200,13 @@ class Construction:
                 work = [(types.intp, builder.mul(size, size.type(bound.work)))] * bool(bound.work)
                 tail = [out, *work] if bound.takes_out else [*work, out]
                 self.sweep(bound.formula, batch, *args, *tail)
-                self.state[name] = context.cast(builder, out[1], out[0], ty.members[name])
+                self.state[name] = context.cast(builder, out[1], out[0], ty.fields[name])
                 continue
             if bound.takes_out or bound.work:
                 function = _derive_with_memory(function, bound.takes_out)
                 args = [self.shape(kind.axes_of(name)), (types.intp, size), self.unit, *args]
             found, value = self.run(function, *args)
-            self.state[name] = context.cast(builder, value, found, ty.members[name])
+            self.state[name] = context.cast(builder, value, found, ty.fields[name])
         for k, condition in enumerate(kind.family.constraints):
             fields = declaration.arguments(condition.accepts)
             if batch := self.batch_of(fields):
@@ -217,7 +217,7 @@ class Construction:
                 self.require(k, _counts_all, passed, self.shape(batch))
             else:
                 self.require(k, condition.accepts, *map(self.field, fields))
-        return context.make_tuple(builder, ty.state, [self.state[name] for name in ty.members])
+        return context.make_tuple(builder, ty.state, [self.state[name] for name in ty.fields])
 
     def batch_of(self, fields: tuple[str, ...]) -> list[Any]:
         """Emit the batch shape to which some fields broadcast."""
@@ -234,20 +234,20 @@ class Construction:
     def measure(self, name: str, ty: types.Type, value: Any) -> None:
         """Check that the axes agree, before anything is allocated."""
         kind, context, builder = self.kind, self.context, self.builder
-        axes, shape = kind.members[name].axes, []
+        axes, shape = kind.parameters[name].axes, []
         if isinstance(ty, CovarianceType):
-            stack = ty.members["packed"], ty.get(builder, value, "packed")
+            stack = ty.fields["packed"], ty.get(builder, value, "packed")
             shape = lengths_of(context, builder, *stack)[:-1]
             shape += [self.run(covariance.dimension, stack)[1]] * 2
         elif isinstance(ty, DistributionType):
             axes += kind.event_axes if name == kind.point_part else ""
-            for member in "batch_shape", "event_shape":
+            for field in "batch_shape", "event_shape":
                 shape += cgutils.unpack_tuple(
-                    builder, ty.get(builder, value, member), len(ty.members[member])
+                    builder, ty.get(builder, value, field), len(ty.fields[field])
                 )
         elif isinstance(ty, types.Array):
             shape = lengths_of(context, builder, ty, value)
-        elif axes and not isinstance(kind.members[name], Parameter):
+        elif axes and not isinstance(kind.parameters[name], Parameter):
             omitted = isinstance(ty, types.Omitted)
             self.state[name] = (
                 cgutils.intp_t(ty.value)
@@ -255,7 +255,7 @@ class Construction:
                 else context.cast(builder, value, ty, types.intp)
             )
             shape = [self.state[name]]
-        split = batch_ndim(kind.members[name], ty)
+        split = batch_ndim(kind.parameters[name], ty)
         self.batches.append(shape[:split])
         for axis, length in zip(axes, shape[split:], strict=False):
             differs = builder.icmp_signed("!=", length, self.lengths.setdefault(axis, length))
@@ -284,7 +284,7 @@ class Construction:
         self.require(name, accepts, self.field(name))
 
     def own(self, ty: types.Type, value: Any, wanted: types.Type) -> Any:
-        """Return a new reference to another object's member, in this one's precision."""
+        """Return a new reference to another object's field, in this one's precision."""
         if getattr(ty, "ndim", 0) < getattr(wanted, "ndim", 0):
             return self.run(_lift, (ty, value), self.unit)[1]
         if isinstance(ty, types.Array) and ty != wanted:
@@ -294,17 +294,17 @@ class Construction:
         return self.context.cast(self.builder, value, ty, wanted)
 
     def take_part(self, name: str, ty: DistributionType, value: Any) -> None:
-        for member, member_type in list(ty.members.items())[1:]:
-            found, key = ty.get(self.builder, value, member), f"{name}__{member}"
-            self.state[key] = self.own(member_type, found, self.ty.members[key])
+        for field, field_type in list(ty.fields.items())[1:]:
+            found, key = ty.get(self.builder, value, field), f"{name}__{field}"
+            self.state[key] = self.own(field_type, found, self.ty.fields[key])
         self.record((name, 1), ty.get(self.builder, value, "fault"))
 
     def take_matrix(self, name: str, ty: types.Type, value: Any) -> None:
-        context, builder, wanted = self.context, self.builder, self.ty.members[name]
+        context, builder, wanted = self.context, self.builder, self.ty.fields[name]
         form, singular = self.kind.forms[name], self.kind.singular
         steps = covariance.packing_steps(ty, form, self.ty.real, wanted.ndim - 1, singular)
         if isinstance(ty, CovarianceType):
-            value = self.own(ty.members["packed"], ty.get(builder, value, "packed"), wanted)
+            value = self.own(ty.fields["packed"], ty.get(builder, value, "packed"), wanted)
         else:
             value = self.run(steps.pop(0), (ty, uncounted(context, builder, ty, value)))[1]
         for step in steps:

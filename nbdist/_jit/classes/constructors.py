@@ -12,7 +12,7 @@ from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.covariance.structures import MATRIX
 from nbdist._core.domains import Domain
 from nbdist._core.kinds import kind_of
-from nbdist._core.members import (
+from nbdist._core.parameters import (
     Bound,
     Dimension,
     Function,
@@ -46,8 +46,8 @@ register_default(ClassType)(models.OpaqueModel)
 
 def has_counts(cls: type) -> bool:
     """Tell whether a class has an integer parameter, whose value as a literal sets a precision."""
-    members = getattr(cls, "_members", {}).values()
-    return any(isinstance(each, Parameter) and each.domain.whole for each in members)
+    parameters = getattr(cls, "_parameters", {}).values()
+    return any(isinstance(each, Parameter) and each.domain.whole for each in parameters)
 
 
 def register(cls: type) -> None:
@@ -85,20 +85,20 @@ def _construct(cls: Any, context: Any, *args: types.Type) -> Call:
 
 
 def construct_like(context: Any, dist: DistributionType, changes: dict[str, types.Type]) -> Call:
-    """Return the call that builds a distribution from another, and new values for some members.
+    """Return the call that builds a distribution from another, and new values for some parameters.
 
     If the other is not valid, it keeps that fault.
     """
-    kept = [name for name in dist.kind.members if name not in changes]
+    kept = [name for name in dist.kind.parameters if name not in changes]
     given = {
-        name: types.Omitted(dist.kind.singular) if isinstance(m, Singular) else dist.members[name]
-        for name, m in dist.kind.members.items()
+        name: types.Omitted(dist.kind.singular) if isinstance(m, Singular) else dist.fields[name]
+        for name, m in dist.kind.parameters.items()
         if name in kept
     } | changes
     result = _result_type(dist.family, context, given)
 
     def emit(context: Any, builder: Any, other: Any, *values: Any) -> Any:
-        found = {k: dist.get(builder, other, k) for k in kept if k in dist.members}
+        found = {k: dist.get(builder, other, k) for k in kept if k in dist.fields}
         found.update(zip(changes, values, strict=True))
         construction = Construction(result, context, builder)
         construction.state["fault"] = dist.get(builder, other, "fault")
@@ -108,51 +108,51 @@ def construct_like(context: Any, dist: DistributionType, changes: dict[str, type
     return Call(result, emit)
 
 
-def _describe(name: str, member: Any, ty: types.Type) -> tuple[types.Type | None, Any]:
+def _describe(name: str, parameter: Any, ty: types.Type) -> tuple[types.Type | None, Any]:
     """Check an argument's type, and return the precision that it asks for and its detail."""
     omitted = isinstance(ty, types.Omitted)
-    if isinstance(member, MatrixParameter) and isinstance(ty, CovarianceType):
-        if cause := member.refusal(ty.form):
+    if isinstance(parameter, MatrixParameter) and isinstance(ty, CovarianceType):
+        if cause := parameter.refusal(ty.form):
             raise errors.TypingError(cause)
         return ty.real, ty.form
-    if isinstance(member, Bound) and (omitted or number_type(ty)):
+    if isinstance(parameter, Bound) and (omitted or number_type(ty)):
         return None, None
-    if isinstance(member, MatrixParameter | Parameter) and member.axes:
-        covariance.require_array(name, ty, len(member.axes), stacked=True)
-        return number_type(ty.dtype), MATRIX if isinstance(member, MatrixParameter) else None
-    if isinstance(member, Parameter):
+    if isinstance(parameter, MatrixParameter | Parameter) and parameter.axes:
+        covariance.require_array(name, ty, len(parameter.axes), stacked=True)
+        return number_type(ty.dtype), MATRIX if isinstance(parameter, MatrixParameter) else None
+    if isinstance(parameter, Parameter):
         real = number_type(ty.dtype) if isinstance(ty, types.Array) and ty.ndim else ty
         if not isinstance(ty.value, int | float) if omitted else not (real and number_type(real)):
             raise errors.TypingError(f"{name} must be a number or a real array, not {ty}")
-        if member.domain.whole and not omitted:
+        if parameter.domain.whole and not omitted:
             return precision_of_count(real), None
         return None if omitted else real, None
-    if isinstance(member, Dimension):
+    if isinstance(parameter, Dimension):
         if not (isinstance(ty.value, int) if omitted else isinstance(ty, types.Integer)):
             raise errors.TypingError(f"{name} must be an integer, not {ty}")
         return None, None
-    if isinstance(member, Part):
-        if not isinstance(ty, DistributionType) or ty.batch_ndim != len(member.axes):
-            wanted = "a batch with one axis" if member.axes else "one distribution"
+    if isinstance(parameter, Part):
+        if not isinstance(ty, DistributionType) or ty.batch_ndim != len(parameter.axes):
+            wanted = "a batch with one axis" if parameter.axes else "one distribution"
             raise errors.TypingError(f"in compiled code, {name} must be {wanted}, not {ty}")
         return ty.real, ty.kind
-    if isinstance(member, Function):
+    if isinstance(parameter, Function):
         if not hasattr(ty, "dispatcher"):
             raise errors.TypingError(f"{name} must be an @njit function, not {ty}")
         return None, ty.dispatcher
     if not isinstance(ty, types.Omitted | types.StringLiteral):
-        raise errors.TypingError(f"write {name}= as a literal, one of {member.choices}")
-    if (mode := ty.value if omitted else ty.literal_value) not in member.choices:
-        raise errors.TypingError(f"{name} must be one of {member.choices}, not {mode!r}")
+        raise errors.TypingError(f"write {name}= as a literal, one of {parameter.choices}")
+    if (mode := ty.value if omitted else ty.literal_value) not in parameter.choices:
+        raise errors.TypingError(f"{name} must be one of {parameter.choices}, not {mode!r}")
     return None, mode
 
 
 def _result_type(family: Any, context: Any, given: dict[str, types.Type]) -> DistributionType:
-    members = family._members
-    described = [_describe(name, member, given[name]) for name, member in members.items()]
+    parameters = family._parameters
+    described = [_describe(name, parameter, given[name]) for name, parameter in parameters.items()]
     kind = kind_of(family, tuple(detail for _, detail in described))
     own = [field for field in kind.fields if "__" not in field]
-    ndims = tuple(batch_ndim(member, given[name]) for name, member in members.items())
+    ndims = tuple(batch_ndim(parameter, given[name]) for name, parameter in parameters.items())
     if kind.parts and any(ndims):
         raise errors.TypingError(f"build a batch of {family.__name__} in Python, and pass it in")
     if on_cuda(context) and (

@@ -11,7 +11,7 @@ from nbdist._core.covariance.packing import MEMORY, NO_DENSITY
 from nbdist._core.covariance.structures import MATRIX, Form
 from nbdist._jit import Array, Real, Result, kernel, like, strong, view
 from nbdist._jit.calls import Call, lent, on_cuda, primitive
-from nbdist._jit.classes.types import CovarianceType, member
+from nbdist._jit.classes.types import CovarianceType, get_field
 from nbdist._jit.compiler import call, forward
 from nbdist._jit.decorator import wrapping
 from nbdist._jit.deferred import insist
@@ -212,7 +212,7 @@ def type_whole(context: Any, dist: Any, name: str) -> Call:
     if dist.batch_ndim or on_cuda(context):
         raise errors.TypingError(f"read {name} on the CPU, from one element of the batch")
     fields = form.fields(name)
-    inner = call(_multiplier(form.base), context, *map(dist.members.get, fields))
+    inner = call(_multiplier(form.base), context, *map(dist.fields.get, fields))
     return Call(
         inner.returns,
         lambda c, b, value: inner.emit(c, b, *[dist.get(b, value, k) for k in fields]),
@@ -236,7 +236,7 @@ def gradient_steps(name: str, place: int, form: Form) -> tuple[Any, Any]:
     sizes, split = form.structure.sizes, form.split
 
     def start(dist: Any) -> Array:
-        stack = member(dist, name)
+        stack = get_field(dist, name)
         d, k = dimensions(stack)
         sums = fresh(stack.shape[:-1] + (sizes(d, k).adjoint,))
         sums.fill(strong(0.0))
@@ -316,7 +316,7 @@ def as_covariance(given: Array | Covariance) -> Covariance:
 
 
 def _type_unpacked(context: Any, ty: CovarianceType) -> Call:
-    inner = call(ty.form.unpack, context, ty.members["packed"])
+    inner = call(ty.form.unpack, context, ty.fields["packed"])
     return Call(inner.returns, lambda c, b, value: inner.emit(c, b, ty.get(b, value, "packed")))
 
 
@@ -397,7 +397,7 @@ def _transform(function: Any) -> Any:
 
     @wrapping(function, allocates=True)
     def transform(self: Any, x: Array, out: Array, work: Array) -> Array:
-        cov = member(self, "packed")
+        cov = get_field(self, "packed")
         d, unit = dimension(cov), like(cov, 1.0) * like(x, 1.0)
         result = empty_for(out, (d,), unit)
         if (
@@ -427,7 +427,7 @@ def _transform_rows(function: Any) -> Any:
 
     @wrapping(transform, allocates=True)
     def transform_rows(self: Any, x: Array, out: Array, work: Array) -> Array:
-        cov = member(self, "packed")
+        cov = get_field(self, "packed")
         d, unit = dimension(cov), like(cov, 1.0) * like(x, 1.0)
         result, scratch = empty_for(out, x.shape, unit), empty_for(work, (d,), unit)
         if x.shape[1] != d or result.shape != x.shape:

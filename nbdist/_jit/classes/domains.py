@@ -13,7 +13,7 @@ from nbdist._core.domains import ArrayMap, Domain
 from nbdist._jit import Array, Real, kernel, like, select, strong, zero
 from nbdist._jit.calls import Call, bound_method, on_cuda
 from nbdist._jit.classes.grids import joint_shape
-from nbdist._jit.classes.types import DomainType, member
+from nbdist._jit.classes.types import DomainType, get_field
 from nbdist._jit.compiler import call, forward
 from nbdist._jit.decorator import named, wrapping
 from nbdist._jit.public import number_type
@@ -112,12 +112,12 @@ def _interval_method(name: str, accepts: Any, on_arrays: bool, ends_vary: bool) 
 
     @wrapping(function)
     def of_numbers(domain: Any, *numbers: Real) -> Any:
-        return function((member(domain, "lower"), member(domain, "upper")), *numbers)
+        return function((get_field(domain, "lower"), get_field(domain, "upper")), *numbers)
 
     # Numba prunes the statements that test a flag, though it would not prune an expression.
     @wrapping(function, tag=ends_vary, allocates=True)
     def of_arrays(domain: Any, given: Array, *g: Array) -> Any:
-        ends = member(domain, "lower"), member(domain, "upper")
+        ends = get_field(domain, "lower"), get_field(domain, "upper")
         if ends_vary:
             lower, upper, values = _broadcast(ends, given)
         else:

@@ -13,7 +13,7 @@ from nbdist._jit.calls import Call, lent, primitive
 from nbdist._jit.classes import covariance
 from nbdist._jit.classes.grids import joint_shape
 from nbdist._jit.classes.methods import batch_axes, batch_of, bound_for, lacks_density, sweeper
-from nbdist._jit.classes.types import DistributionType, member
+from nbdist._jit.classes.types import DistributionType, get_field
 from nbdist._jit.compiler import call, forward, is_none
 from nbdist._jit.decorator import named, wrapping
 from nbdist._jit.loops.formula import Role
@@ -50,7 +50,7 @@ def _together(*functions: Any) -> Any:
 
 def _array_steps(name: str, place: int) -> tuple[Any, Any]:
     def start(dist: Any) -> Array:
-        return np.zeros(member(dist, name).shape)
+        return np.zeros(get_field(dist, name).shape)
 
     def finish(dist: Any, sums: Any, finite: bool) -> Array:
         if not finite:
@@ -85,11 +85,8 @@ def _type_reordered(order: list[int], context: Any, given: types.BaseTuple) -> C
 @functools.cache
 def _score(ty: DistributionType, bound: Binding, ndim: int, is_array: bool) -> Any:
     kind, family = ty.kind, ty.family
-    # The kernel adds to the vectors and matrices, and then returns the value and the numbers.
-    added = [name for name, slot in kind.gradients.items() if slot.rank]
-    places = [*added, "", *[name for name in kind.gradients if name not in added]]
-    arrays = [name for name in kind.gradients if isinstance(ty.members[name], types.Array)]
-    held = [*arrays, *[name for name in places if name not in arrays]]
+    arrays = [name for name in kind.gradients if isinstance(ty.fields[name], types.Array)]
+    held = [*arrays, *[name for name in kind.score_outputs if name not in arrays]]
 
     def step(function: Any, name: str) -> Any:
         return kernel(allocates=True)(named(function, kind, ty.ndims, name))
@@ -110,16 +107,15 @@ def _score(ty: DistributionType, bound: Binding, ndim: int, is_array: bool) -> A
     def cells() -> Any:
         """Return a cell for the value, and one for each number among the parameters."""
 
-    @primitive(functools.partial(_type_reordered, [held.index(name) for name in places]))
+    @primitive(
+        functools.partial(_type_reordered, [held.index(name) for name in kind.score_outputs])
+    )
     def in_order(sums: Any) -> Any:
         """Return the sums in the kernel's order."""
 
     run, start_all, finish_all = sweeper(bound), _together(*starts), _together(*finishes)
-    batch, value_at, gradient_type = (
-        batch_of(ndim, is_array),
-        len(arrays),
-        kind.nest if kind.parts else family.Gradient,
-    )
+    batch, value_at = batch_of(ndim, is_array), len(arrays)
+    gradient_type = kind.nest if kind.parts else family.Gradient
     convert = getattr(declared(family, ty.built_by), "gradient", None)
     weighted = bound.formula.slots[1].role is Role.WEIGHT
     converts, lone = convert is not None, not (ndim or ty.batch_ndim)
@@ -127,13 +123,13 @@ def _score(ty: DistributionType, bound: Binding, ndim: int, is_array: bool) -> A
 
     @wrapping(bound.formula.function, batch, *[convert] * converts, tag=tag, allocates=True)
     def score(dist: Any, x: Array, weights: Any) -> tuple[float, Any]:
-        if member(dist, "names_") < 0:
+        if get_field(dist, "names_") < 0:
             raise ValueError(_REORDERED)
         fits = True
         if lone:
             shape: Any = ()
             if is_array:
-                fits = x.shape == member(dist, "event_shape")
+                fits = x.shape == get_field(dist, "event_shape")
         elif weighted:
             shape = joint_shape(batch(dist, x), np.shape(weights))
         else:
@@ -174,7 +170,7 @@ def loglik_and_grad(context: Any, dist: DistributionType, x: Any, weights: Any) 
         )
     if dist.batch_ndim and (dist.built_by or multiples):
         raise errors.TypingError(
-            "pick one member of the batch first: write dist[i].loglik_and_grad"
+            "pick one distribution of the batch first: write dist[i].loglik_and_grad"
         )
     function = _score(dist, bound_for(dist, "score", x, weighted), ndim, isinstance(x, types.Array))
     return forward(function, context, dist, x, weights)

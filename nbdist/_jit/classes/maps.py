@@ -17,7 +17,7 @@ from nbdist._jit.calls import Call, cached, on_cuda, primitive
 from nbdist._jit.classes import covariance
 from nbdist._jit.classes.attributes import python_only
 from nbdist._jit.classes.constructors import construct_like
-from nbdist._jit.classes.types import DistributionType, member
+from nbdist._jit.classes.types import DistributionType, get_field
 from nbdist._jit.compiler import call, forward
 from nbdist._jit.decorator import named, wrapping
 from nbdist._jit.numbers import weak
@@ -148,7 +148,7 @@ def _maps(dist: DistributionType, real: types.Type, any_float32: bool) -> _Maps:
         """Return the distribution with a new centre and matrix, and perhaps `df`."""
 
     def marginal(dist: Any, indices: Any) -> Any:
-        cov, loc = source(dist), member(dist, centre_name)
+        cov, loc = source(dist), get_field(dist, centre_name)
         chosen, k = _coordinates(indices, len(loc)), packed.dimensions(cov)[1] * keeps_width
         if not len(chosen):
             raise ValueError("indices must name at least one coordinate")
@@ -159,7 +159,7 @@ def _maps(dist: DistributionType, real: types.Type, any_float32: bool) -> _Maps:
         return rebuilt(dist, centre, result(status, len(chosen), k, out))
 
     def affine(dist: Any, A: Array, b: Any) -> Any:
-        cov, loc = source(dist), member(dist, centre_name)
+        cov, loc = source(dist), get_field(dist, centre_name)
         m, shifts = len(A), _as_vector(b)
         if not m or A.shape[1] != len(loc) or len(shifts) not in (1, m):
             raise ValueError("the shape of A or b does not fit the distribution")
@@ -170,7 +170,7 @@ def _maps(dist: DistributionType, real: types.Type, any_float32: bool) -> _Maps:
         return rebuilt(dist, centre, dense_result(status, m, 0, out))
 
     def conditional(dist: Any, indices: Any, values: Any) -> Any:
-        cov, loc = source(dist), member(dist, centre_name)
+        cov, loc = source(dist), get_field(dist, centre_name)
         given, x = _coordinates(indices, len(loc)), _as_vector(values)
         rest, k = _others(given, len(loc)), packed.dimensions(cov)[1] * keeps_width
         if not len(rest) or len(x) != len(given):
@@ -197,7 +197,7 @@ def _maps(dist: DistributionType, real: types.Type, any_float32: bool) -> _Maps:
         if not (status or length < INF):
             fill_nan(centre)
         if is_t:
-            df, residual = strong(member(dist, "df")), out
+            df, residual = strong(get_field(dist, "df")), out
             if not status:
                 out = fresh(len(residual))
                 status = rescale(residual, conditional_factor(df, rank, length), out)
@@ -255,7 +255,7 @@ def _as_vector(values: Any) -> Array:
 
 
 def _type_map(name: str, context: Any, dist: DistributionType, *args: types.Type) -> Call:
-    if not dist.kind.members[dist.family._matrix].elliptical:
+    if not dist.kind.parameters[dist.family._matrix].elliptical:
         python_only(dist.family, name)
     if on_cuda(context):
         raise errors.TypingError(f"a CUDA kernel cannot use {name}: do that in Python")
@@ -275,7 +275,7 @@ type_marginal, type_affine, type_conditional = (
 def type_rank(context: Any, dist: DistributionType) -> Call:
     """Type ``dist.rank``."""
     name = dist.family._matrix
-    inner = call(_rank, context, types.int32, dist.members[name])
+    inner = call(_rank, context, types.int32, dist.fields[name])
     return Call(
         inner.returns,
         lambda c, b, value: inner.emit(c, b, *[dist.get(b, value, k) for k in ("fault", name)]),

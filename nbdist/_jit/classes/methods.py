@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numba.core import cgutils, errors, types
 
-from nbdist._core.binding import LOG_DENSITIES, Binding, bind
+from nbdist._core.binding import Binding, bind
 from nbdist._jit import Array, Real, Result, kernel, like, strong
 from nbdist._jit.calls import Call, cached, lent, on_cuda, primitive
 from nbdist._jit.classes import covariance
 from nbdist._jit.classes.grids import Grid, joint_shape
-from nbdist._jit.classes.types import DistributionType, member
+from nbdist._jit.classes.types import DistributionType, get_field
 from nbdist._jit.compiler import call, forward, is_none
 from nbdist._jit.decorator import named, wrapping
 from nbdist._jit.loops.formula import Role
@@ -42,7 +42,7 @@ def unit_for(dist: Any, x: Any) -> Real:
 
 def _type_lacks_density(context: Any, dist: DistributionType) -> Call:
     names = [name for name, (_, singular) in dist.kind.matrices.items() if singular == "subspace"]
-    tests = {k: call(covariance.any_lacks_density, context, dist.members[k]) for k in names}
+    tests = {k: call(covariance.any_lacks_density, context, dist.fields[k]) for k in names}
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
         lacks = cgutils.is_not_null(builder, dist.get(builder, value, "fault"))
@@ -68,11 +68,11 @@ def bound_for(
 
 
 def _cast_fields(dist: DistributionType, bound: Binding, real: types.Type) -> Call:
-    tys = [real if dist.members[name] == dist.real else dist.members[name] for name in bound.fields]
+    tys = [real if dist.fields[name] == dist.real else dist.fields[name] for name in bound.fields]
 
     def emit(context: Any, builder: Any, value: Any, *_: Any) -> Any:
         fields = [
-            context.cast(builder, dist.get(builder, value, name), dist.members[name], ty)
+            context.cast(builder, dist.get(builder, value, name), dist.fields[name], ty)
             for name, ty in zip(bound.fields, tys, strict=True)
         ]
         return context.make_tuple(builder, types.Tuple(tys), fields)
@@ -95,7 +95,7 @@ def fields_for(bound: Binding) -> Any:
 def event_size(dist: Any) -> int:
     """Return the number of entries in a point."""
     size = 1
-    for length in (1, *member(dist, "event_shape")):
+    for length in (1, *get_field(dist, "event_shape")):
         size *= length
     return size
 
@@ -107,8 +107,8 @@ def _shape_of(sized_by: str) -> Any:
 
     def shape(dist: Any) -> tuple[int, ...]:
         if is_given:
-            return member(dist, name).shape[-1:]
-        return member(dist, name)
+            return get_field(dist, name).shape[-1:]
+        return get_field(dist, name)
 
     is_given = bool(sized_by)
     return kernel(named(shape, name))
@@ -116,14 +116,14 @@ def _shape_of(sized_by: str) -> Any:
 
 def _type_for_missing(context: Any, dist: DistributionType, wanted: types.Type) -> Call:
     dense = [name for name, (form, _) in dist.kind.matrices.items() if form.is_dense]
-    calls = {k: call(covariance.with_tables, context, dist.members[k], wanted) for k in dense}
+    calls = {k: call(covariance.with_tables, context, dist.fields[k], wanted) for k in dense}
 
     def emit(context: Any, builder: Any, value: Any, flag: Any) -> Any:
         state = [
             calls[name].emit(context, builder, dist.get(builder, value, name), flag)
             if name in calls
             else dist.lend(name).emit(context, builder, value)
-            for name in dist.members
+            for name in dist.fields
         ]
         return context.make_tuple(builder, dist.state, state)
 
@@ -144,19 +144,19 @@ def _has_missing(x: Array) -> bool:
 
 
 @cached
-def _at_point(bound: Binding, impossible: bool) -> Any:
+def _at_point(bound: Binding) -> Any:
     """Return ``kernel(dist, x, out, work)``, for a method with a number as its result."""
     function, fields, units = bound.formula.function, fields_for(bound), bound.work
-    scalar = not bound.formula.slots[0].rank
+    scalar, if_invalid = not bound.formula.slots[0].rank, bound.if_invalid
 
-    @wrapping(function, tag=impossible, allocates=bool(units))
+    @wrapping(function, tag=if_invalid, allocates=bool(units))
     def at_point(dist: Any, x: Any, out: None, work: Array) -> Real:
         unit = unit_for(dist, x)
         if not scalar:  # noqa: SIM102 (Numba prunes this test, but not half of one)
-            if x.shape != member(dist, "event_shape"):
+            if x.shape != get_field(dist, "event_shape"):
                 return like(unit, NAN)
         if lacks_density(dist):
-            return like(unit, -INF if impossible else NAN)
+            return like(unit, if_invalid)
         if scalar:
             return like(unit, function(like(unit, x), *fields(dist, unit)))
         if not units:
@@ -171,7 +171,7 @@ def _at_point(bound: Binding, impossible: bool) -> Any:
 
 @cached
 def _index_at_point(bound: Binding) -> Any:
-    inner = _at_point(bound, False)
+    inner = _at_point(bound)
 
     @wrapping(inner, allocates=inner.allocates)
     def index_at_point(dist: Any, x: Any, out: None, work: Array) -> int:
@@ -186,18 +186,16 @@ def into(bound: Binding) -> Any:
     """Return ``kernel(dist, lead, unit, out, work)``, for a method that writes a point."""
     function, fields, units = bound.formula.function, fields_for(bound), bound.work
     is_point = bound.formula.slots[0].role is not Role.STREAM
-    checks_point, shape_of = (
-        is_point and bool(bound.formula.slots[0].rank),
-        _shape_of(bound.method.sized_by),
-    )
+    checks_point = is_point and bool(bound.formula.slots[0].rank)
+    shape_of = _shape_of(bound.method.sized_by)
 
     @wrapping(function, allocates=True)
     def write(dist: Any, lead: Any, unit: Real, out: Array, work: Array) -> None:
-        fits = out.shape == shape_of(dist) and not member(dist, "fault")
+        fits = out.shape == shape_of(dist) and not get_field(dist, "fault")
         if is_point:
             fits = fits and not lacks_density(dist)
         if checks_point:
-            fits = fits and lead.shape == member(dist, "event_shape") and not clash(out, lead)
+            fits = fits and lead.shape == get_field(dist, "event_shape") and not clash(out, lead)
         if units:
             scratch = empty_for(work, (units * event_size(dist),), unit)
             if checks_point:
@@ -274,25 +272,24 @@ def batch_of(ndim: int, is_array: bool) -> Any:
 
     def batch(dist: Any, x: Any) -> tuple[int, ...]:
         if not is_array:
-            return member(dist, "batch_shape")
-        if x.shape[ndim:] != member(dist, "event_shape"):
+            return get_field(dist, "batch_shape")
+        if x.shape[ndim:] != get_field(dist, "event_shape"):
             raise ValueError("the shape of x does not fit the distribution")
-        return joint_shape(member(dist, "batch_shape"), x.shape[:ndim])
+        return joint_shape(get_field(dist, "batch_shape"), x.shape[:ndim])
 
     return kernel(allocates=True)(named(batch, ndim, is_array))
 
 
 @cached
-def _on_array(bound: Binding, impossible: bool, ndim: int, is_array: bool) -> Any:
+def _on_array(bound: Binding, ndim: int, is_array: bool) -> Any:
     run, batch, takes_out = sweeper(bound), batch_of(ndim, is_array), bound.takes_out
-    in_place, shape_of = (
-        not (bound.formula.slots[0].rank or takes_out),
-        _shape_of(bound.method.sized_by),
-    )
+    in_place = not (bound.formula.slots[0].rank or takes_out)
+    shape_of = _shape_of(bound.method.sized_by)
     integer, takes_missing = bound.method.integer, bound.method.missing
+    if_invalid = -1 if integer else bound.if_invalid
     always = bound.formula.function.__name__ == "residuals"
 
-    @wrapping(bound.formula.function, batch, tag=impossible, allocates=True)
+    @wrapping(bound.formula.function, batch, tag=if_invalid, allocates=True)
     def on_array(dist: Any, x: Array, out: Array, work: Array) -> Array:
         shape = batch(dist, x)
         whole = shape + shape_of(dist) if takes_out else shape
@@ -308,7 +305,7 @@ def _on_array(bound: Binding, impossible: bool, ndim: int, is_array: bool) -> An
                 same = in_place and x.size == result.size and coincide(result, x)
                 points = x.copy() if spans_meet(result, x) and not same else x
         if lacks_density(dist):
-            result.fill(-1 if integer else -INF if impossible else NAN)
+            result.fill(if_invalid)
         elif takes_missing:
             run(_for_missing(dist, always or _has_missing(x)), (points,), shape, result)
         else:
@@ -320,7 +317,7 @@ def _on_array(bound: Binding, impossible: bool, ndim: int, is_array: bool) -> An
 
 @cached
 def _loglik(bound: Binding, ndim: int, is_array: bool, lone: bool) -> Any:
-    run, batch, at_point = sweeper(bound), batch_of(ndim, is_array), _at_point(bound, True)
+    run, batch, at_point = sweeper(bound), batch_of(ndim, is_array), _at_point(bound)
 
     @wrapping(bound.formula.function, batch, tag=("sum", lone), allocates=True)
     def loglik(dist: Any, x: Array) -> float:
@@ -356,13 +353,13 @@ def batch_axes(context: Any, dist: DistributionType, method: str, x: types.Type)
 def evaluate(method: str, context: Any, dist: Any, x: Any, out: Any, work: Any) -> Call:
     """Type ``dist.method(x, out=None, work=None)``."""
     ndim = batch_axes(context, dist, method, x)
-    bound, impossible = bound_for(dist, method, x), method in LOG_DENSITIES
+    bound = bound_for(dist, method, x)
     if ndim or dist.batch_ndim:
-        function = _on_array(bound, impossible, ndim, isinstance(x, types.Array))
+        function = _on_array(bound, ndim, isinstance(x, types.Array))
     elif bound.takes_out:
         function = _vector_at_point(bound)
     elif is_none(out):
-        function = _index_at_point(bound) if bound.method.integer else _at_point(bound, impossible)
+        function = _index_at_point(bound) if bound.method.integer else _at_point(bound)
     else:
         raise errors.TypingError(f"{method} of one point is a number: drop out=, or write work=")
     return forward(function, context, dist, x, out, work)

@@ -11,7 +11,7 @@ from nbdist._core.declaration import MOMENTS, has_kernel
 from nbdist._jit import kernel, like, sqrt, strong, view
 from nbdist._jit.calls import Call, cached, on_cuda
 from nbdist._jit.classes.methods import event_size, fields_for, lacks_density, sweeper, unit_for
-from nbdist._jit.classes.types import DistributionType, member
+from nbdist._jit.classes.types import DistributionType, get_field
 from nbdist._jit.compiler import call
 from nbdist._jit.decorator import wrapping
 from nbdist.kernels.special.elementary import NAN
@@ -21,7 +21,7 @@ _OF_THE_DENSITY = ("entropy", "log_normalizer")
 
 @kernel
 def _is_invalid(dist: Any) -> bool:
-    return member(dist, "fault") != 0
+    return get_field(dist, "fault") != 0
 
 
 @kernel
@@ -55,7 +55,7 @@ def _array(bound: Binding, is_undefined: Any, root: bool, rank: int) -> Any:
 
     @wrapping(bound.formula.function, is_undefined, tag=(root, rank, MEMORY), allocates=True)
     def moment(dist: Any) -> Any:
-        batch, point = member(dist, "batch_shape"), member(dist, "event_shape")
+        batch, point = get_field(dist, "batch_shape"), get_field(dist, "event_shape")
         if rank > len(point) and 16 * event_size(dist) ** 2 > MEMORY:
             raise MemoryError("the dense matrix is too large for this machine's memory")
         out = np.full(batch + (point + point)[:rank], strong(NAN))
@@ -77,7 +77,7 @@ def type_moment(context: Any, dist: DistributionType, name: str) -> Call | None:
     if source not in (*MOMENTS, "log_normalizer") or not has_kernel(dist.family, source):
         return None
     bound, rank = bind(dist.kind, source), len(dist.kind.axes_of(source))
-    if not dist.members.keys() >= set(bound.fields):
+    if not dist.fields.keys() >= set(bound.fields):
         return None
     is_undefined = _lacks_density if name in _OF_THE_DENSITY else _is_invalid
     if not (dist.batch_ndim or rank):

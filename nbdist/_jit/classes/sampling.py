@@ -10,7 +10,7 @@ from nbdist._jit import Array, Real, Result, like, to_bits
 from nbdist._jit.calls import Call, cached
 from nbdist._jit.classes.grids import joint_shape
 from nbdist._jit.classes.methods import fields_for, into, sweeper, unit_for
-from nbdist._jit.classes.types import DistributionType, member
+from nbdist._jit.classes.types import DistributionType, get_field
 from nbdist._jit.compiler import forward, is_none
 from nbdist._jit.decorator import wrapping
 from nbdist._jit.generators import standard_normal, two_words
@@ -35,7 +35,7 @@ def _draw(bound: Binding, discrete: bool) -> Any:
     def draw_number(dist: Any, key: int, counter: int, out: None, work: None) -> Any:
         unit = unit_for(dist, None)
         stream = Stream(to_bits(key), to_bits(counter), unit)
-        valid = not member(dist, "fault")
+        valid = not get_field(dist, "fault")
         if discrete:
             return np.int64(function(stream, *fields(dist, unit))) if valid else NO_INTEGER
         return like(unit, function(stream, *fields(dist, unit)) if valid else NAN)
@@ -47,7 +47,7 @@ def _draw(bound: Binding, discrete: bool) -> Any:
     @wrapping(write, allocates=True)
     def draw_array(dist: Any, key: int, counter: int, out: Array, work: Array) -> Array:
         unit = unit_for(dist, None)
-        result = empty_for(out, member(dist, "event_shape"), unit)
+        result = empty_for(out, get_field(dist, "event_shape"), unit)
         write(dist, Stream(to_bits(key), to_bits(counter), unit), unit, result, work)
         return Result(result)
 
@@ -61,14 +61,14 @@ def _fill(bound: Binding, discrete: bool) -> Any:
 
     @wrapping(bound.formula.function, tag=discrete, allocates=True)
     def fill(dist: Any, pair: tuple[int, int], shape: tuple[int, ...], out: Array) -> Array:
-        whole = shape + member(dist, "event_shape")
+        whole = shape + get_field(dist, "event_shape")
         if discrete:
             result = empty_for(out, whole, np.int64(1))
         else:
             result = empty_for(out, whole, unit_for(dist, None))
-        if result.shape != whole or joint_shape(shape, member(dist, "batch_shape")) != shape:
+        if result.shape != whole or joint_shape(shape, get_field(dist, "batch_shape")) != shape:
             raise ValueError("the shapes of out, size and the distribution do not fit each other")
-        if member(dist, "fault"):
+        if get_field(dist, "fault"):
             result.fill(NO_INTEGER if discrete else NAN)
         else:
             run(dist, (pair,), shape, result)
@@ -84,7 +84,7 @@ def _draw_batch(bound: Binding, discrete: bool) -> Any:
     @wrapping(fill, allocates=True)
     def draw_batch(dist: Any, key: int, counter: int, out: Array, work: Array) -> Array:
         pair = random.batch_start(to_bits(key), to_bits(counter))
-        return fill(dist, pair, member(dist, "batch_shape"), out)
+        return fill(dist, pair, get_field(dist, "batch_shape"), out)
 
     return draw_batch
 
@@ -119,7 +119,7 @@ def _rvs_from_normal(bound: Binding) -> Any:
     def rvs_from_normal(dist: Any, size: None, rng: Any, out: None) -> Real:
         unit = unit_for(dist, None)
         value = function(like(unit, standard_normal(rng)), *fields(dist, unit))
-        return like(unit, NAN if member(dist, "fault") else value)
+        return like(unit, NAN if get_field(dist, "fault") else value)
 
     return rvs_from_normal
 
@@ -134,7 +134,7 @@ def _rvs_many(bound: Binding, discrete: bool, size_kind: str, ndim: int) -> Any:
         if from_out:
             shape = out.shape[:ndim]
         elif from_batch:
-            shape = member(dist, "batch_shape")
+            shape = get_field(dist, "batch_shape")
         elif from_tuple:
             shape = joint_shape(size)
         else:

@@ -38,7 +38,7 @@ def _freeze(value: Any, ty: types.Type) -> Any:
     array = arrays.clean(np.asarray(value), as_dtype(getattr(ty, "dtype", ty)))
     if not isinstance(ty, types.Array):
         return array[()]
-    # An empty batch gets one member, for an index out of range to land on.
+    # An empty batch gets one element, for an index out of range to land on.
     array = array if array.size else np.zeros(np.maximum(array.shape, 1), array.dtype)
     array = np.ascontiguousarray(array)
     array = array[(*[None] * (ty.ndim - array.ndim), ...)]
@@ -47,29 +47,27 @@ def _freeze(value: Any, ty: types.Type) -> Any:
 
 
 class StateType(types.Type):
-    """A type whose values are the tuple `state`, with a name for each member."""
+    """A type whose values are the tuple `state`, with a name for each field."""
 
     details: tuple[Any, ...]
     """The arguments that built it."""
     storable = True
 
-    def __init__(self, name: str, members: dict[str, types.Type]) -> None:
-        self.members = members
-        self.state = types.Tuple(list(members.values()))
+    def __init__(self, name: str, fields: dict[str, types.Type]) -> None:
+        self.fields = fields
+        self.state = types.Tuple(list(fields.values()))
         super().__init__(f"{name}@{version(frozenset([__name__]))[:8]}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce_type(self, *self.details)
 
-    def get(self, builder: Any, value: Any, member: str) -> Any:
-        """Emit a borrowed member."""
-        return builder.extract_value(value, list(self.members).index(member))
+    def get(self, builder: Any, value: Any, field: str) -> Any:
+        """Emit a borrowed field."""
+        return builder.extract_value(value, list(self.fields).index(field))
 
-    def lend(self, member: str) -> Call:
-        """Return the call that reads a member."""
-        return lent(
-            Call(self.members[member], lambda _, b, value, *rest: self.get(b, value, member))
-        )
+    def lend(self, field: str) -> Call:
+        """Return the call that reads a field."""
+        return lent(Call(self.fields[field], lambda _, b, value, *rest: self.get(b, value, field)))
 
     def flatten(self, obj: Any, final: bool = False) -> tuple[Any, ...]:
         """Return the state of a Python object. Nothing is left to fill in one that is `final`."""
@@ -80,14 +78,14 @@ class StateType(types.Type):
 
     def flatten_for_gpu(self, obj: Any) -> tuple[Any, ...]:
         """Return it with all that a GPU reads of each matrix."""
-        state = dict(zip(self.members, self.flatten(obj, True), strict=True))
+        state = dict(zip(self.fields, self.flatten(obj, True), strict=True))
         for name, form in self.forms().items():
             whole = gpu.completed(arrays.clean(state[name], arrays.F64), form)
-            state[name] = _freeze(whole, self.members[name])
+            state[name] = _freeze(whole, self.fields[name])
         return tuple(state.values())
 
     def forms(self) -> dict[str, Form]:
-        """Return the form of each member that is a packed matrix."""
+        """Return the form of each field that is a packed matrix."""
         return {}
 
     def state_of(self, obj: Any, final: bool) -> tuple[Any, ...]:
@@ -111,7 +109,7 @@ class CovarianceType(StateType):
         return {"packed": self.form}
 
     def state_of(self, obj: Covariance, final: bool) -> tuple[Any, ...]:
-        return _freeze(obj.packed, self.members["packed"]), np.int64(names.token_of(obj))
+        return _freeze(obj.packed, self.fields["packed"]), np.int64(names.token_of(obj))
 
     def rebuild(self, state: tuple[Any, ...], inputs: Any) -> Covariance:
         cov = Covariance.from_packed(state[0], self.form)
@@ -138,20 +136,20 @@ class DomainType(StateType):
         return self.name, self.__dict__.get("domain")
 
     def state_of(self, obj: Domain, final: bool) -> tuple[Any, ...]:
-        return tuple(map(_freeze, obj.bounds or (np.nan, np.nan), self.members.values()))
+        return tuple(map(_freeze, obj.bounds or (np.nan, np.nan), self.fields.values()))
 
     def rebuild(self, state: tuple[Any, ...], inputs: Any) -> Domain:
         varies = self.domain.bounds and not self.domain.accepts
         return self.domain._with_ends(*state) if varies else self.domain
 
 
-def _members(kind: Kind, real: types.Type, ndims: tuple[int, ...]) -> dict[str, types.Type]:
+def _field_types(kind: Kind, real: types.Type, ndims: tuple[int, ...]) -> dict[str, types.Type]:
     batch_ndim = max(ndims, default=0)
-    members = {"batch_shape": shape_type(batch_ndim), "event_shape": shape_type(kind.rank)}
-    members["names_"] = types.int64
+    fields = {"batch_shape": shape_type(batch_ndim), "event_shape": shape_type(kind.rank)}
+    fields["names_"] = types.int64
     own = {
         field: ndim
-        for name, ndim in zip(kind.members, ndims, strict=True)
+        for name, ndim in zip(kind.parameters, ndims, strict=True)
         for field in kind.fields_for([name])
     }
     for name in kind.derived:
@@ -160,20 +158,22 @@ def _members(kind: Kind, real: types.Type, ndims: tuple[int, ...]) -> dict[str, 
         )
     for name in (field for field in kind.fields if "__" not in field):
         slot = kind.slot(name)
-        members[name] = frozen(real, own[name] + slot.rank) if slot.is_array else types.intp
+        fields[name] = frozen(real, own[name] + slot.rank) if slot.is_array else types.intp
     for name, part in kind.parts.items():
-        inner = _members(part, real, throughout(part, batch_ndim + len(kind.members[name].axes)))
-        members |= {f"{name}__{key}": ty for key, ty in inner.items()}
-    return members
+        inner = _field_types(
+            part, real, throughout(part, batch_ndim + len(kind.parameters[name].axes))
+        )
+        fields |= {f"{name}__{key}": ty for key, ty in inner.items()}
+    return fields
 
 
 def throughout(kind: Kind, batch_ndim: int) -> tuple[int, ...]:
-    """Return the `ndims` by which every member has all the batch axes."""
-    return (batch_ndim,) * len(kind.members)
+    """Return the `ndims` by which every parameter has all the batch axes."""
+    return (batch_ndim,) * len(kind.parameters)
 
 
 class DistributionType(StateType):
-    """The type of a distribution. `ndims` has the number of batch axes that each member has.
+    """The type of a distribution. `ndims` has the number of batch axes that each parameter has.
 
     A derived field has as many as those that it rests on. With a part, all have all of them. The
     first item of the state is 0, or else the number of one of the kind's `faults`.
@@ -187,7 +187,9 @@ class DistributionType(StateType):
         self.batch_ndim = max(ndims, default=0)
         axes = f"{','.join(map(str, ndims)) if self.batch_ndim else 0}d"
         listed = ", ".join(str(part) for part in (real, axes, built_by) if part != "")
-        super().__init__(f"{kind}[{listed}]", {"fault": types.int32} | _members(kind, real, ndims))
+        super().__init__(
+            f"{kind}[{listed}]", {"fault": types.int32} | _field_types(kind, real, ndims)
+        )
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -205,7 +207,7 @@ class DistributionType(StateType):
             head, _, rest = name.partition("__")
             if rest:
                 part = dist._values[head]
-                own = part.batch_shape[-1:] if dist._members[head].axes else ()
+                own = part.batch_shape[-1:] if dist._parameters[head].axes else ()
                 return value(part, rest, batch_shape + own)
             if name in dist._kind.lazy and name not in dist._fields and not final:
                 return Family._derive(dist, name)
@@ -215,36 +217,36 @@ class DistributionType(StateType):
             return shapes[name] if name in shapes else dist._field(name)
 
         state = [np.int32(obj._fault)]
-        for name, ty in list(self.members.items())[1:]:
+        for name, ty in list(self.fields.items())[1:]:
             found = value(obj, name, obj.batch_shape)
             state.append(found if isinstance(ty, types.BaseTuple) else _freeze(found, ty))
         return tuple(state)
 
     def rebuild(self, state: tuple[Any, ...], inputs: Any) -> Family:
-        members, number = dict(zip(self.members, state, strict=True)), as_dtype(self.real).type
+        fields, number = dict(zip(self.fields, state, strict=True)), as_dtype(self.real).type
 
         def build(kind: Kind, prefix: str) -> Family:
             values = dict(kind.details)
-            for name, member in kind.members.items():
+            for name, parameter in kind.parameters.items():
                 if name in kind.parts:
                     values[name] = build(kind.parts[name], f"{prefix}{name}__")
                 elif name in kind.forms:
                     packed, *factor = map(
-                        members.__getitem__, kind.forms[name].fields(prefix + name)
+                        fields.__getitem__, kind.forms[name].fields(prefix + name)
                     )
                     matrix = Covariance.from_packed(packed, kind.forms[name].plain)
                     values[name] = matrix.scaled(*factor) if factor else matrix
-                elif member.slot:
-                    value = members[prefix + name]
+                elif parameter.slot:
+                    value = fields[prefix + name]
                     values[name] = number(value) if isinstance(value, float) else value
             obj = object.__new__(kind.family)
             # A part cannot tell whether the fault was its own.
-            fault = min(members["fault"], UNKNOWN) if prefix else members["fault"]
+            fault = min(fields["fault"], UNKNOWN) if prefix else fields["fault"]
             vars(obj).update(
                 valid=not fault, _fault=fault, _built_by="" if prefix else self.built_by
             )
             obj._hold(values)
-            names.restore(obj, members[f"{prefix}names_"], inputs)
+            names.restore(obj, fields[f"{prefix}names_"], inputs)
             return obj
 
         return build(self.kind, "")
@@ -317,12 +319,12 @@ def _constant(context: Any, builder: Any, ty: StateType, obj: Any) -> Any:
     return context.get_constant_generic(builder, ty.state, state)
 
 
-def member(owner: Any, name: str) -> Any:
-    """In compiled code, return a member of a state by its literal name; a matrix is packed."""
+def get_field(owner: Any, name: str) -> Any:
+    """In compiled code, return a field of a state by its literal name; a matrix is packed."""
 
 
-def _type_member(context: Any, owner: StateType, name: types.Type) -> Call | None:
+def _type_field(context: Any, owner: StateType, name: types.Type) -> Call | None:
     return owner.lend(name.literal_value) if isinstance(name, types.StringLiteral) else None
 
 
-expose(member, _type_member, literals=True)
+expose(get_field, _type_field, literals=True)

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from nbdist._core import calls
 from nbdist._core.distribution import Seed, WithCdf, WithQuantiles
 from nbdist._core.domains import REAL, SIMPLEX, Domain
-from nbdist._core.members import Parameter, ScoredPart, Table
 from nbdist._core.methods import method
+from nbdist._core.parameters import Parameter, ScoredPart, Table
 from nbdist._engine import arrays, labels
 from nbdist._engine.arrays import F64, Floats, Out
 from nbdist._engine.labelled import labelled

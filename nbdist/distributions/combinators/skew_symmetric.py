@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from nbdist._core.distribution import ContinuousDistribution
 from nbdist._core.domains import REAL, Domain
-from nbdist._core.members import Function, Parameter, Part
 from nbdist._core.methods import method
+from nbdist._core.parameters import Function, Parameter, Part
 from nbdist._engine import arrays
 from nbdist._jit.calls import Omitted, TypingError
 from nbdist._jit.compiler import is_none

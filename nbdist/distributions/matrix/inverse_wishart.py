@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbdist._core.domains import POSITIVE
-from nbdist._core.members import MatrixParameter, Parameter
+from nbdist._core.parameters import MatrixParameter, Parameter
 from nbdist.distributions.matrix._wisharts import PositiveDefinite
 from nbdist.kernels import inverse_wishart
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from nbdist._core import plot
 from nbdist._core.distribution import ContinuousDistribution
 from nbdist._core.domains import CORRELATION_CHOLESKY, POSITIVE, Domain
-from nbdist._core.members import Dimension, Parameter
+from nbdist._core.parameters import Dimension, Parameter
 from nbdist._engine.arrays import Floats
 from nbdist._jit import Real, fma, kernel
 from nbdist.kernels import beta, lkj_cholesky

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.distribution import WithQuantiles
 from nbdist._core.domains import REAL
-from nbdist._core.members import MatrixParameter, Parameter
+from nbdist._core.parameters import MatrixParameter, Parameter
 from nbdist._engine.arrays import Floats
 from nbdist.distributions.univariate.normal import Normal
 from nbdist.kernels import matrix_normal

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from nbdist._core.distribution import WithQuantiles
 from nbdist._core.domains import POSITIVE, REAL
-from nbdist._core.members import MatrixParameter, Parameter
+from nbdist._core.parameters import MatrixParameter, Parameter
 from nbdist.distributions.matrix.matrix_normal import entry_std
 from nbdist.distributions.univariate.student_t import StudentT
 from nbdist.kernels import matrix_t

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nbdist._core.domains import POSITIVE
-from nbdist._core.members import MatrixParameter, Parameter
+from nbdist._core.parameters import MatrixParameter, Parameter
 from nbdist.distributions.matrix._wisharts import PositiveDefinite
 from nbdist.kernels import wishart
 

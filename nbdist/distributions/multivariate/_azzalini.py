@@ -8,7 +8,7 @@ from nbdist._core.covariance import packing
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.domains import POSITIVE_OR_INFINITE, REAL
 from nbdist._core.family import Family
-from nbdist._core.members import MatrixParameter, Parameter
+from nbdist._core.parameters import MatrixParameter, Parameter
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F64, Floats
 from nbdist._jit import Array, Real, kernel, zero
@@ -39,14 +39,14 @@ class _Form(Family):
 
     def as_member_of(self, cls: Any) -> Any:
         """Return the same law in a class of the Cholesky form."""
-        xi, Omega, alpha = (self._values[name] for name in _Form._members)
+        xi, Omega, alpha = (self._values[name] for name in _Form._parameters)
         batch = self._batch_of(("alpha", "Omega"))
         turned = np.empty(batch + self.event_shape)
         formula = packing.formula(
             Omega.form.unpack, extended.from_azzalini, VECTOR, Slot(Role.WRITE, 1)
         )
         apply(formula, [Omega.packed, alpha, turned], batch, F64)
-        rest = {k: value for k, value in self._values.items() if k not in _Form._members}
+        rest = {k: value for k, value in self._values.items() if k not in _Form._parameters}
         return cls._build({"alpha": turned, "loc": xi, "scale": Omega} | rest, self._labels)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from nbdist._core.covariance import packing
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.covariance.structures import IN_LANES, MATRIX, Form
-from nbdist._core.members import MatrixParameter
+from nbdist._core.parameters import MatrixParameter
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F64, Floats
 from nbdist._jit.loops.formula import RESULT, WORK, Role, Slot, formula_of

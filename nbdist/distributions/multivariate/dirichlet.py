@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from nbdist._core import plot
 from nbdist._core.distribution import VectorDistribution
 from nbdist._core.domains import POSITIVE, SIMPLEX
-from nbdist._core.members import Parameter, Table
+from nbdist._core.parameters import Parameter, Table
 from nbdist._engine.arrays import Floats
 from nbdist.distributions.univariate.beta import Beta
 from nbdist.kernels import dirichlet

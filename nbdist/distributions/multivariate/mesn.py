@@ -10,8 +10,8 @@ from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.covariance.maps import Regression, length
 from nbdist._core.covariance.structures import DIAGONAL
 from nbdist._core.domains import REAL
-from nbdist._core.members import MatrixParameter, Parameter, Singular
 from nbdist._core.methods import method
+from nbdist._core.parameters import MatrixParameter, Parameter, Singular
 from nbdist._engine import arrays
 from nbdist._engine.arrays import Floats
 from nbdist.distributions.multivariate._azzalini import AzzaliniForm, mesn_from_azzalini

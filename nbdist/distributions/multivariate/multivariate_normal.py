@@ -10,14 +10,14 @@ from nbdist._core import ordering
 from nbdist._core.covariance import packing
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.domains import REAL
-from nbdist._core.members import MatrixParameter, Parameter, Singular
 from nbdist._core.methods import method
+from nbdist._core.parameters import MatrixParameter, Parameter, Singular
 from nbdist._engine import labels
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F64
 from nbdist._jit import Array, kernel, like
 from nbdist._jit.classes.covariance import unpacked
-from nbdist._jit.classes.types import member
+from nbdist._jit.classes.types import get_field
 from nbdist._jit.loops.formula import VECTOR, Role, Slot
 from nbdist.distributions.multivariate._elliptical import Elliptical, symmetric_bounds
 from nbdist.distributions.multivariate._unfactored import StackParameter
@@ -55,7 +55,7 @@ def _from_canonical(cls: Any, h: Array, P: Array) -> Any:
 @kernel(allocates=True)
 def _canonical_gradient(dist: Any, d_mean: Array, d_precision: Array) -> CanonicalGradient:
     d_h, work = np.zeros(len(d_mean)), np.empty(len(d_mean))
-    cov = dense.unpack(member(dist, "cov"))
+    cov = dense.unpack(get_field(dist, "cov"))
     multivariate_normal.add_canonical_gradient(cov, d_mean, dist.mean, d_h, d_precision, work)
     return CanonicalGradient(d_h, d_precision)
 

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.domains import REAL
-from nbdist._core.members import MatrixParameter, Parameter
 from nbdist._core.methods import method
+from nbdist._core.parameters import MatrixParameter, Parameter
 from nbdist._engine import arrays
 from nbdist._engine.arrays import Floats
 from nbdist.distributions.multivariate._azzalini import AzzaliniForm, plain_from_azzalini

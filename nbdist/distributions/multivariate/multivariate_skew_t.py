@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.domains import POSITIVE_OR_INFINITE, REAL
-from nbdist._core.members import MatrixParameter, Parameter
 from nbdist._core.methods import method
+from nbdist._core.parameters import MatrixParameter, Parameter
 from nbdist._engine.arrays import Floats
 from nbdist._engine.elementwise import evaluate
 from nbdist.distributions.multivariate._azzalini import AzzaliniTForm, t_from_azzalini

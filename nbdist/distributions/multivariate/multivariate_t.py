@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from nbdist._core.covariance.maps import Regression
 from nbdist._core.domains import POSITIVE_OR_INFINITE, REAL
-from nbdist._core.members import MatrixParameter, Parameter, Singular
+from nbdist._core.parameters import MatrixParameter, Parameter, Singular
 from nbdist._engine.arrays import Floats
 from nbdist._engine.elementwise import evaluate
 from nbdist.distributions.multivariate._elliptical import Elliptical, symmetric_bounds

@@ -11,8 +11,8 @@ from nbdist._core.boxes import TOO_WIDE
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.distribution import ContinuousDistribution, Seed
 from nbdist._core.domains import REAL, REAL_OR_INFINITE, Domain
-from nbdist._core.members import Bound, MatrixParameter, Parameter, Table
 from nbdist._core.methods import method
+from nbdist._core.parameters import Bound, MatrixParameter, Parameter, Table
 from nbdist._engine import arrays
 from nbdist._engine.apply import apply
 from nbdist._engine.arrays import F64, Floats, Out
@@ -21,7 +21,7 @@ from nbdist._engine.labels import Labels
 from nbdist._jit import kernel
 from nbdist._jit.calls import Call, TypingError, primitive
 from nbdist._jit.classes import sampling
-from nbdist._jit.classes.types import member
+from nbdist._jit.classes.types import get_field
 from nbdist._jit.compiler import forward
 from nbdist._jit.interrupts import rethrow
 from nbdist._jit.lanes import numbers
@@ -85,11 +85,11 @@ def _inherited_rvs(dist: Any, size: Any, rng: Any, out: Any) -> Any:
 def _checked_rvs(dist: Any, size: Any, rng: Any, out: Any) -> Any:
     """Return draws. Raise if a box's rate of acceptance is too low, or after Ctrl-C."""
     rethrow()
-    plans = member(dist, "plan")
+    plans = get_field(dist, "plan")
     rows, columns = plans.shape[-2:]
     if rows > MOST_COORDINATES + 1:
         raise ValueError(TOO_WIDE)
-    if not member(dist, "fault"):
+    if not get_field(dist, "fault"):
         for last_row in range((rows - 1) * columns, plans.size, rows * columns):
             if not numbers(plans)[last_row + RATE] >= LEAST_RATE:
                 raise ValueError(_RATE_TOO_LOW)

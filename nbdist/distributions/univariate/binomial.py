@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nbdist._core.domains import COUNT, REAL_OR_INFINITE, UNIT_INTERVAL, Domain
-from nbdist._core.members import Parameter
 from nbdist._core.methods import method
+from nbdist._core.parameters import Parameter
 from nbdist._engine import arrays, labels
 from nbdist._engine.arrays import Floats
 from nbdist._jit import kernel

@@ -7,8 +7,8 @@ import numpy as np
 
 from nbdist._core.distribution import DiscreteDistribution
 from nbdist._core.domains import Domain
-from nbdist._core.members import Parameter, Table
 from nbdist._core.ordering import Move
+from nbdist._core.parameters import Parameter, Table
 from nbdist._engine import arrays, labels
 from nbdist._engine.labelled import LabelledArray, with_axes
 from nbdist.kernels import categorical

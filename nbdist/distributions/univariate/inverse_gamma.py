@@ -2,7 +2,7 @@
 
 from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import POSITIVE
-from nbdist._core.members import Parameter
+from nbdist._core.parameters import Parameter
 from nbdist.kernels import inverse_gamma
 
 

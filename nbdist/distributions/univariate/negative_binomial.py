@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nbdist._core.domains import COUNT, NONNEGATIVE, POSITIVE_OR_INFINITE
-from nbdist._core.members import Parameter
+from nbdist._core.parameters import Parameter
 from nbdist.distributions.univariate._counts import Counts
 from nbdist.kernels import negative_binomial
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from nbdist._core.domains import COUNT, NONNEGATIVE
-from nbdist._core.members import Parameter
+from nbdist._core.parameters import Parameter
 from nbdist.distributions.univariate._counts import Counts
 from nbdist.kernels import poisson
 

@@ -1,22 +1,9 @@
 """Student's t distribution."""
 
-from typing import Any
-
 from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import POSITIVE, POSITIVE_OR_INFINITE, REAL
-from nbdist._core.members import Parameter
-from nbdist._engine.elementwise import evaluate
-from nbdist.kernels import multivariate_t, student_t
-
-
-def t_mean(df: Any, loc: Any, square: Any = 1.0) -> Any:
-    """Return the mean of a t's coordinates, which is undefined up to one degree of freedom."""
-    return evaluate(multivariate_t.coordinate_mean, df=df, loc=loc, square=square)
-
-
-def t_variance(df: Any, square: Any) -> Any:
-    """Return the variance of a t's coordinates, from the squared scale."""
-    return evaluate(multivariate_t.covariance, df=df, entry=square, first=square, second=square)
+from nbdist._core.parameters import Parameter
+from nbdist.kernels import student_t
 
 
 class StudentT(UnivariateDistribution):

@@ -4,7 +4,7 @@ import math
 
 from nbdist._core.distribution import UnivariateDistribution
 from nbdist._core.domains import POSITIVE, REAL, REAL_OR_INFINITE, Domain
-from nbdist._core.members import Parameter
+from nbdist._core.parameters import Parameter
 from nbdist.kernels import truncated_normal
 
 

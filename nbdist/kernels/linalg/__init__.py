@@ -1,1 +1,1 @@
-"""Linear algebra: Cholesky factors, and covariances of each structure behind the same verbs."""
+"""Linear algebra on plain matrices: Cholesky factors, triangular solves and BLAS."""

@@ -35,10 +35,10 @@ class Description(NamedTuple):
     detail: Any = None
     """What code is compiled for: a matrix's form, a part's kind, a function or a mode."""
     inner: tuple[Any, ...] = ()
-    """The descriptions of a part's own members, or a matrix's k and its simpler form."""
+    """The descriptions of a part's own parameters, or a matrix's k and its simpler form."""
 
 
-class Member(Generic[Given, Shown]):
+class BaseParameter(Generic[Given, Shown]):
     """An argument of a family's constructor. Its methods act on the value that it stores."""
 
     axes = ""
@@ -94,7 +94,7 @@ class Member(Generic[Given, Shown]):
         return value
 
     def pick(self, value: Any, batch_shape: tuple[int, ...], index: Any) -> Any:
-        """Return the value in some members of the batch."""
+        """Return the value in some elements of the batch."""
         return value
 
     def cast(self, value: Any, dtype: np.dtype[Any]) -> Any:
@@ -102,7 +102,7 @@ class Member(Generic[Given, Shown]):
         return value
 
 
-class Parameter(Member[ArrayLike, Floats]):
+class Parameter(BaseParameter[ArrayLike, Floats]):
     """Declares a parameter that is a number, or an array with a letter of `axes` for each axis.
 
     Parameters
@@ -191,7 +191,7 @@ class Bound(Parameter):
         return super().taker(value, singular) if np.ndim(value) else None
 
 
-class MatrixParameter(Member[ArrayLike | Covariance, Floats]):
+class MatrixParameter(BaseParameter[ArrayLike | Covariance, Floats]):
     """Declares a covariance or scale matrix, whose two axes both have the letter `axis`.
 
     Kernels get it factored, as an object with a covariance's methods.
@@ -249,7 +249,7 @@ class MatrixParameter(Member[ArrayLike | Covariance, Floats]):
         return value.astype(dtype)
 
 
-class Dimension(Member[int, int]):
+class Dimension(BaseParameter[int, int]):
     """Declares the length of an axis that no array gives. Its name is that axis's letter.
 
     It is a positive integer, which kernels get as one.
@@ -269,7 +269,7 @@ class Dimension(Member[int, int]):
         return ((value,),)
 
 
-class Part(Member[Any, Any]):
+class Part(BaseParameter[Any, Any]):
     """Declares a parameter that is itself a distribution.
 
     Kernels get it as an object with its methods, such as ``logpdf(x)``. Its
@@ -292,7 +292,7 @@ class Part(Member[Any, Any]):
         if not hasattr(value, "_kind"):
             raise TypeError(f"{self.name} must be a distribution, not {type(value).__name__}")
         if len(value.batch_shape) < len(self.axes) or 0 in value.batch_shape[-1:] * len(self.axes):
-            raise ValueError(f"{self.name} must be a batch with members, not {value!r}")
+            raise ValueError(f"{self.name} must be a batch that is not empty, not {value!r}")
         if not value.valid:
             value.check()
         return value
@@ -322,7 +322,7 @@ class ScoredPart(Part):
     has_gradient = True
 
 
-class Function(Member[Callable[..., Any], Callable[..., Any]]):
+class Function(BaseParameter[Callable[..., Any], Callable[..., Any]]):
     """Declares a parameter that is an ``@njit`` function. Kernels are compiled for each."""
 
     def take(self, value: Any, singular: str) -> Any:
@@ -331,7 +331,7 @@ class Function(Member[Callable[..., Any], Callable[..., Any]]):
         return jitted(value)
 
 
-class Singular(Member[str, str]):
+class Singular(BaseParameter[str, str]):
     """Declares the choices for ``singular``: what a matrix of lower rank gives."""
 
     def __init__(self, *others: str, default: str) -> None:

@@ -12,6 +12,7 @@ import pytest
 from numba.core import compiler, registry, typed_passes
 
 import nbdist
+from tests.marks import each_row
 from tests.table import EVERY, S3, U3
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -130,18 +131,12 @@ def check(dist, batch, members):
     assert not failures, "\n".join(failures)
 
 
-def every_family(*quick):
-    slow = [pytest.mark.slow]
-    cases = [pytest.param(r, id=r.name, marks=slow * (r.name not in quick)) for r in EVERY]
-    return pytest.mark.parametrize("row", cases)
-
-
-@every_family("Normal", "Poisson")
+@each_row(EVERY, "Normal", "Poisson")
 def test_a_family(row):
     check(row.make(), row.batch(), promised(row.make()))
 
 
-@every_family("Poisson")
+@each_row(EVERY, "Poisson", others=pytest.mark.sweep)
 def test_a_mixture_of_it(row):
     own, members = promised(row.make()), {}
     has_quantiles = not row.make().event_shape or is_closed(row.make())

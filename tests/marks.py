@@ -1,0 +1,9 @@
+"""Run a test on many families, of which only some are in the quick run."""
+
+import pytest
+
+
+def each_row(rows, *quick, others=pytest.mark.slow):
+    """Parametrize `row`, and give the mark `others` to the families that are not named."""
+    cases = [pytest.param(r, id=r.name, marks=() if r.name in quick else others) for r in rows]
+    return pytest.mark.parametrize("row", cases)
