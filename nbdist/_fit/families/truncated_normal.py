@@ -53,7 +53,7 @@ def _fit(family: Any, sample: Sample, fixed: Values) -> Estimate:
         dist = with_matching_mean(t)
         return 1 - dist.var - dist.mean**2
 
-    # Truncation only narrows a normal, unless its centre is pinned outside the bounds.
+    # Truncation only narrows a normal, unless its centre is fixed outside the bounds.
     t = 0.0 if "scale" in fixed else root(variance_gap, -_WIDEST * ("loc" in fixed), _WIDEST)
     dist, warning = with_matching_mean(t), ""
     if t == _WIDEST:
