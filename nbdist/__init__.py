@@ -1,4 +1,23 @@
-"""Probability distributions on Numba kernels, for Python, ``@njit`` and CUDA."""
+"""Probability distributions on Numba kernels, for Python, ``@njit`` and CUDA.
+
+To learn the source, read one distribution first. ``distributions/univariate/gamma.py`` declares its
+parameters, ``kernels/gamma.py`` has its formulas, and ``_fit/families/positive.py`` fits it. Then
+read the docstring of `nbdist._core`, which defines the terms that the rest uses.
+
+A *family* is a distribution class, such as `Gamma`; a *law* is a distribution. A *kernel* is a
+function decorated with `kernel`, which is compiled for the CPU or the GPU. A *point* is one
+observation, of shape ``event_shape``.
+
+| Package | Holds |
+|---|---|
+| `distributions` | the public classes |
+| `kernels` | the mathematics, for one point at a time |
+| `_core` | the base classes, which connect a class's parameters to its kernels |
+| `_engine` | input conversion and broadcasting, for calls from Python |
+| `_jit` | the kernel compiler, the loop over arrays, and our classes' Numba types |
+| `_fit` | maximum likelihood |
+| `cuda`, `_dask` | the back ends for GPU arrays and for Dask collections |
+"""
 
 from nbdist import _dask, _gpu, linalg, random, special  # noqa: F401 (the first two register themselves)
 from nbdist._core.covariance.covariance import Covariance

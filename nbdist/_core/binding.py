@@ -1,7 +1,8 @@
 """Connect a family's kernels to its fields, by the names of their arguments.
 
-For each method, a short function is written out that calls the kernel, and adds what every
-family gets: the normaliser, the support's edges, and weights. For a normal's `logpdf` it is
+For each method, a short wrapper is generated that calls the kernel, and adds what all families
+share: subtracting the log-normaliser, testing the support, and applying weights. For a normal's
+`logpdf` it is
 
     def logpdf(_x, loc, scale, log_normalizer):
         _value = log_weight(_x, loc, scale) - log_normalizer
@@ -62,13 +63,13 @@ _LIMITS = {"cdf": (0, 1), "sf": (1, 0), "logcdf": (-math.inf, 0), "logsf": (0, -
 
 @dataclass(frozen=True, eq=False)
 class Binding:
-    """A kernel as one kind of distribution calls it."""
+    """A method's generated wrapper for one `Kind`, and the names of the fields to pass to it."""
 
     formula: Formula
     fields: tuple[str, ...]
     takes_out: bool
     work: int
-    """The length of its scratch, in points."""
+    """The length of its scratch array, as a multiple of the number of entries in a point."""
     method: Method = _PLAIN
     rounding: float = 0.0
     if_invalid: float = math.nan
@@ -86,9 +87,10 @@ def _has_ends(support: Domain) -> bool:
 
 
 def bind(kind: Kind, method: str, rounding: float = 0.0, weighted: bool = False) -> Binding:
-    """Return the kernel behind a method or a derived field.
+    """Return the cached `Binding` for a method or a derived field.
 
-    `rounding` is what `nbdist._engine.arrays.rounding` gives for the points and the parameters.
+    `rounding` is the machine epsilon of the least precise input, or 0 if none is less precise than
+    the computation. A point may miss the support by that relative error.
     """
     key = (method, rounding, weighted) if rounding or weighted else method
     if key not in kind.bindings:
@@ -97,7 +99,7 @@ def bind(kind: Kind, method: str, rounding: float = 0.0, weighted: bool = False)
 
 
 class _Binder(Source):
-    """Writes the function for one method or derived field."""
+    """Generates the source of the wrapper for one method or derived field."""
 
     def __init__(self, kind: Kind, method: str, rounding: float, weighted: bool) -> None:
         super().__init__()
@@ -120,7 +122,11 @@ class _Binder(Source):
         self.out_rank = len(kind.axes_of(self.name))
 
     def requests(self, name: str) -> Iterator[str]:
-        """Yield what a kernel needs. A moment computes the numbers that are no stored fields."""
+        """Yield the names of the fields that a kernel needs.
+
+        If a moment needs a scalar that is not stored, such as another moment, that scalar's kernel
+        is called inline, and its own needs are yielded instead.
+        """
         kind = self.kind
         for each in requests(kind.family, name):
             is_stored = self.name not in MOMENTS or each in kind.parameters or each in kind.derived
@@ -131,7 +137,7 @@ class _Binder(Source):
                 yield from self.requests(each)
 
     def scratch(self, units: int) -> str:
-        """Return the text for the next `units` points' worth of scratch."""
+        """Return the source for the next slice of scratch, of `units` times a point's size."""
         start, self.used = self.used, self.used + units
         if units in (0, self.units):
             return "_work" if units else "None"
@@ -175,7 +181,7 @@ class _Binder(Source):
         return self.call(as_adjoint, sums, f"_{name}", weight) if is_matrix else sums
 
     def ends(self, model: str = "_x") -> list[str]:
-        """Return the ends of the support, in the precision of a number."""
+        """Return the source for the support's bounds, cast to the type of the variable `model`."""
         self.asked += self.kind.ends
         texts = [
             e if isinstance(e, str) else self.refer(float(e)) for e in self.kind.support.bounds
@@ -183,7 +189,7 @@ class _Binder(Source):
         return [self.call(like, model, text) for text in texts]
 
     def inside(self) -> str | None:
-        """Return the test of the support, unless the kernel is trusted with it."""
+        """Return the source that tests the support, or None if that is left to the kernel."""
         support, kind = self.kind.support, self.kind
         if support.rank:
             return support.accepts and self.call(support.accepts, "_x", self.epsilon())
@@ -206,7 +212,7 @@ class _Binder(Source):
         return self.refer(np.float32(self.rounding))
 
     def snap(self, number: str) -> list[str]:
-        """Return the line, if one is needed, that undoes a number's rounding past an end."""
+        """Return the line, if needed, that moves a number rounded past a bound back onto it."""
         if not (self.rounding and _has_ends(self.kind.support)):
             return []
         return [
@@ -245,7 +251,7 @@ class _Binder(Source):
         self.lines.append(f"return {self.call(exp, results) if self.method == 'pdf' else results}")
 
     def write_cdf(self, value: str) -> None:
-        """Write one of the cdf group, which needs no kernel outside the support."""
+        """Write `cdf`, `ppf` or a relative, with the results for out-of-range arguments."""
         if self.method in _LIMITS:
             if self.kind.discrete:
                 self.lines.append(f"_x = {self.call(floor, '_x')}")
@@ -273,7 +279,7 @@ class _Binder(Source):
             self.lines.append(f"return {value} if {inside} else {undefined}")
 
     def ends_for_draws(self) -> list[str]:
-        """Return the ends that a draw's entries are kept off, if any."""
+        """Return the bounds that a draw's entries must lie strictly between, if any."""
         kind = self.kind
         if kind.support == SIMPLEX:
             return ["0.0", self.refer(math.inf)]
@@ -337,7 +343,7 @@ class _Binder(Source):
 
 
 def _part(whole: Kind, name: str, rounding: float, uses: tuple[str, ...]) -> Any:
-    """Return the class as which kernels get a part, with the methods that they use."""
+    """Return the class that represents a part in kernels, with the methods listed in `uses`."""
     kind, stacked = whole.parts[name], bool(whole.parameters[name].axes)
     usual = [
         method

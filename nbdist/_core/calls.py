@@ -1,8 +1,12 @@
-"""Run a call from Python: plan it for its kind of points, keep the plan, and run it.
+"""Run a method from Python. `run` is the entry point.
 
-A plan serves all distributions of one layout. Bound to one of them, it is a function of the
-points and of ``out`` or the weights. Anything but a NumPy array or a number is first matched by
-its labels, and converted or handed to its back end.
+Checking shapes and choosing a kernel is slow, so the outcome is cached as a *plan*, keyed by the
+method and the points' dtype and shape. Distributions whose parameters have the same shapes and
+dtypes share their plans. ``plan(dist)`` returns a function of ``(x, extra)``, where `extra` is
+``out`` or the weights.
+
+Inputs other than NumPy arrays and numbers are first aligned by their labels, and then converted, or
+handed to the Dask or GPU back end.
 """
 
 import functools
@@ -22,9 +26,9 @@ from nbdist._jit.loops.entries import as_method
 from nbdist._jit.loops.formula import Counters, Role
 from nbdist._jit.sources import are_ours, sources_of
 
-_KEPT = 64  # kinds of call, for each layout and each distribution
+_KEPT = 64  # the most plans cached for each layout, and for each distribution
 _SUMS = ("loglik", "score")
-_OTHER = object()  # the kind of weights that need converting
+_OTHER = object()  # the cache key for weights that need converting
 
 Bound = Callable[[Any, Any], Any]
 Plan = Callable[[Family], Bound]
@@ -37,7 +41,7 @@ class Resolved(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     stored: np.dtype[Any]
-    """The precision of its results. It is narrower where only Python numbers need float64."""
+    """The results' dtype: float32 if `dtype` is float64 only for the sake of Python numbers."""
 
     def result(self, dist: Family, method: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
         """Return the shape and the dtype of a result at each point."""
@@ -46,7 +50,10 @@ class Resolved(NamedTuple):
 
 
 def resolve(dist: Family, method: str, points: Any, weights: Any = None) -> Resolved:
-    """Check a call on points that have a shape and a dtype, or on a Python number."""
+    """Check a call's shapes, and choose its kernel and precision.
+
+    `points` is a Python number, or anything with a shape and a dtype.
+    """
     if dist._may_lack_density:
         dist._require_density()
     is_weak, event = type(points) in arrays.PYTHON_NUMBERS, dist.event_shape
@@ -71,14 +78,14 @@ def resolve(dist: Family, method: str, points: Any, weights: Any = None) -> Reso
 
 def run(dist: Family, method: str, x: Any, extra: Any = None) -> Any:
     """Return a method's result at the points `x`; `extra` is its ``out`` or its weights."""
-    kind = type(x)
-    key = (method, x.dtype, x.shape) if kind is np.ndarray else (method, kind)
+    x_type = type(x)
+    key = (method, x.dtype, x.shape) if x_type is np.ndarray else (method, x_type)
     if extra is not None:
         key += (None,) if method != "score" else _kind_of_weights(extra)  # type: ignore[assignment]
-    if known := dist._calls.get(key):
-        return known(x, extra)
+    if cached := dist._calls.get(key):
+        return cached(x, extra)
     if (plan := dist._plans.get(key)) is None:
-        plain = kind in arrays.NUMBERS or (kind is np.ndarray and x.dtype.kind in "fiub")
+        plain = x_type in arrays.NUMBERS or (x_type is np.ndarray and x.dtype.kind in "fiub")
         if not plain or key[-1] is _OTHER:
             return _run_on_any(dist, method, x, extra)
         # In float32, the plan depends on the values of any Python numbers among the parameters.
@@ -106,26 +113,27 @@ def _keep(kept: dict[Any, Any], key: Any, value: Any) -> Any:
 
 
 def _run_on_any(dist: Family, method: str, x: Any, extra: Any) -> Any:
+    """Align labels, then convert the inputs or hand them to the Dask or GPU back end."""
     weights, known = extra if method == "score" else None, dict(dist._labels)
     compares = known or weights is not None
     orders = labels.match(known, "x", x, dist._kind.event_axes) if compares else {}
-    elsewhere = backend(x, weights)
-    adopt = elsewhere.adopt if elsewhere else arrays.source
-    if type(x) not in arrays.NUMBERS or elsewhere:
+    back_end = backend(x, weights)
+    adopt = back_end.adopt if back_end else arrays.source
+    if type(x) not in arrays.NUMBERS or back_end:
         x = labels.reorder(adopt(x, "x"), orders)
     if weights is not None:
         extra = adopt(labels.matched(known, "weights", weights), "weights")
     if orders and method not in _SUMS:
         return _in_given_order(dist, run(dist, method, x), orders, method, extra)
-    if elsewhere is None:
+    if back_end is None:
         if type(x) is np.ndarray and (weights is None or type(extra) is np.ndarray):
             return run(dist, method, x, extra)
         return _plan(dist, method, x, extra)(dist)(x, extra)
     if method == "score":
-        return elsewhere.loglik_and_grad(dist, x, extra)
+        return back_end.loglik_and_grad(dist, x, extra)
     if method == "loglik":
-        return elsewhere.loglik(dist, x)
-    return elsewhere.evaluate(dist, method, x, extra)
+        return back_end.loglik(dist, x)
+    return back_end.evaluate(dist, method, x, extra)
 
 
 def _in_given_order(dist: Family, result: Any, orders: Any, method: str, out: Any) -> Any:
@@ -153,7 +161,7 @@ def _plan(dist: Family, method: str, x: Any, extra: Any) -> Plan:
 
 
 def _with_simpler_forms(dist: Family, method: str, call: Resolved) -> Binding:
-    """Return the call's kernel, on the simplest variant of each matrix's form that serves it.
+    """Return the call's binding, with a faster variant of each matrix's form where one applies.
 
     A variant that factors the matrix at each point suits only a call that uses each matrix once.
     Variants lack some methods, so a user's kernels never get them.
@@ -169,7 +177,7 @@ def _with_simpler_forms(dist: Family, method: str, call: Resolved) -> Binding:
 
 
 def _by_the_number(in_float64: Plan, method: str, dist: Family) -> Bound:
-    """Keep a float32 batch's speed at a Python number that float32 holds, such as 0 or 1."""
+    """Evaluate a float32 batch at a Python number: in float32 if that holds the number exactly."""
 
     def at(x: Any, extra: Any) -> Any:
         if arrays.is_rounded(x):
@@ -194,7 +202,7 @@ def _plan_call(dist: Family, method: str, call: Resolved, x: Any, extra: Any) ->
     entry, number = as_method(bound.formula, dtype, stored), stored.type
 
     def on_one_point(dist: Family) -> Bound:
-        # The entry holds the GIL, so threads can share its scratch.
+        # The compiled function holds the GIL, so threads can safely share its scratch.
         if dist.valid:
             return functools.partial(entry, number, dist._arguments(bound, dtype))
         return pointwise(dist)
@@ -234,7 +242,10 @@ class _Sweep:
         return found
 
     def __call__(self, strides: Any, operands: tuple[Any, ...]) -> None:
-        """Run on operands but for the scratch. Unless None, `strides` tells their layouts apart."""
+        """Insert the scratch among the operands, and run the formula.
+
+        The engine's plan is cached under the key `strides`, unless that is None.
+        """
         if self.work:
             split = len(operands) - self.returned
             operands = operands[:split] + self.work + operands[split:]
@@ -247,7 +258,7 @@ class _Sweep:
 
 
 def _ready(x: Any, dtype: np.dtype[Any]) -> tuple[Any, Any]:
-    """Return points as an operand, and their strides if those alone tell its layout."""
+    """Return the points as an operand, and their strides as a cache key, or None for no key."""
     if type(x) is not np.ndarray:
         if type(x) not in arrays.NUMBERS:
             return x, None
@@ -312,7 +323,7 @@ def _plan_gradient(dist: Family, call: Resolved) -> Plan:
             sums[0] -= np.inf
         else:
             outs = [sums[i] for i in order]
-            for i, rank in shared:  # by all of a part's components
+            for i, rank in shared:  # a parameter that a part's components share
                 outs[i] = np.array(outs[i], copy=False, ndmin=rank)
             sweep(strides, (*leads, *fields, *outs))
         for i, name in matrices:

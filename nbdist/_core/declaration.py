@@ -8,20 +8,21 @@ from nbdist._jit.decorator import is_kernel
 
 CDF_GROUP = ("cdf", "sf", "logcdf", "logsf", "ppf", "isf")
 OPTIONAL_METHODS = ("draw", *CDF_GROUP, "mahalanobis", "grad_logpdf", "score")
-"""The kernels that take a point or a stream first, and that a family may leave out."""
+"""The optional kernels whose first argument is a point, or a random stream."""
 METHODS = ("log_weight", "log_density", *OPTIONAL_METHODS)
 MOMENTS = ("mean", "var", "std", "cov", "skewness", "excess_kurtosis", "entropy")
 
 
 OTHER_KERNELS = ("from_normal", "boundary_score")
-"""The optional kernels that take a number first, and that are no method of their own."""
+"""Optional kernels whose first argument is a number, and that have no public method."""
 
 
 class Method(NamedTuple):
     """What the `method` decorator declares; its docstring explains each field.
 
-    For built-in families `compiled` may also be a typer, as `nbdist._jit.calls` has them. For
-    ``__init__`` it maps the arguments' types, by name, to the types that the parameters get.
+    For built-in families, `compiled` may also be a typer (see `nbdist._jit.calls`). On
+    ``__init__``, it takes the Numba types of the arguments by name, and returns those of the
+    parameters.
     """
 
     sized_by: str = ""
@@ -79,7 +80,7 @@ def asked_by(family: Any, name: str) -> tuple[str, ...]:
 
 
 def callees(family: Any, name: str) -> list[str]:
-    """Return the methods that a kernel asks for at its own point, and those that they ask for."""
+    """Return the methods, such as ``cdf``, that a kernel names as arguments, recursively."""
     own = [each for each in asked_by(family, name) if each in METHODS]
     return [each for method in own for each in (method, *callees(family, method))]
 

@@ -66,7 +66,7 @@ class Distribution(Family):
         return calls.run(self, "score", x, weights)
 
     def log_weight(self, x: ArrayLike, out: Out = None, work: Out = None) -> Floats:
-        """Return log f(x), where the density is f(x) / Z. Each class says what its f is."""
+        """Return the unnormalised log-density, log f(x). Each class defines its f."""
         return calls.run(self, "log_weight", x, out)
 
     @property
@@ -161,7 +161,7 @@ class Distribution(Family):
             column's variance to add to the matrix's diagonal. The multivariate normal takes
             `factors`, the rank of a factor analysis.
         """
-        from nbdist._fit import driver  # it rests on the distributions
+        from nbdist._fit import driver  # imported here, since it imports the distributions
 
         shown = "progress" not in cls._parameters and fixed.pop("progress", False)
         return driver.reported(
@@ -214,7 +214,7 @@ class Distribution(Family):
 
 
 class WithCdf(Distribution):
-    """A distribution of one number, with the cdf group and the measures of shape."""
+    """A univariate distribution with `cdf` and its relatives, skewness, kurtosis and entropy."""
 
     def cdf(self, x: ArrayLike, out: Out = None, work: Out = None) -> Floats:
         """Return P(X <= x)."""
@@ -299,11 +299,11 @@ class WithQuantiles(ContinuousDistribution):
     """A distribution whose coordinates' quantiles are known."""
 
     def _bounds(self, tail: NDArray[Any]) -> tuple[Any, Any]:
-        """Return each coordinate's quantiles that leave `tail` below and above."""
+        """Return each coordinate's lower and upper quantiles, with probability `tail` beyond."""
         raise NotImplementedError
 
     def _tails(self, tail: Any, name: str, given: Any) -> tuple[Any, Any]:
-        """Return `_bounds` for tails that come from the argument `given`, and line up with it."""
+        """Return `_bounds(tail)`, in the label order of `given`, the user's argument `name`."""
         if labels.are_among(given, [k for k in self.columns or () if isinstance(k, str)]):
             raise ValueError(
                 f"{name} is labelled by the columns, but each of its values applies to all of them:"

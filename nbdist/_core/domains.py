@@ -202,7 +202,7 @@ class Domain:
         return dataclasses.replace(self, text=text, bounds=(lower, upper))
 
     def template(self) -> "Domain":
-        """Return the domain without the ends that are known only at run time."""
+        """Return the domain with placeholders for any bounds that are known only at run time."""
         varies = self.bounds and not self.accepts
         return type(self).between("lower", "upper", self.whole) if varies else self
 
@@ -289,7 +289,10 @@ class Domain:
         return self._on_numbers(kernels.from_interval, x=x)
 
     def pull_back(self, u: ArrayLike, g: ArrayLike) -> Floats:
-        """Return the gradient in `u` of ``f(x) + log_jacobian``, from f's gradient `g` in x."""
+        """Apply the chain rule: return the gradient in `u` of ``f(x) + log_jacobian``.
+
+        Here ``x, log_jacobian = constrain(u)``, and `g` is the gradient of f in x.
+        """
         if (maps := self.array_map) is None:
             return self._pull_back(u, None, g, jacobian=1.0)
         known: labels.Labels = {}
@@ -331,4 +334,4 @@ CORRELATION_CHOLESKY = _of_arrays(
     "correlation_cholesky", "the Cholesky factor of a correlation matrix", 2, -1
 )
 POSITIVE_DEFINITE = _of_arrays("positive_definite", "symmetric and positive definite", 2, 0)
-"""Its test takes a factorisation, which is left to the kernels of a family on it."""
+"""It has no `accepts` test, which would need a factorisation: a family's kernels check it."""

@@ -57,7 +57,7 @@ class Family(Immutable, metaclass=FamilyType):
 
     _parameters: ClassVar[dict[str, BaseParameter[Any, Any]]] = {}
     _discrete: ClassVar[bool | None] = False
-    """None if it is as its first part is."""
+    """Whether the family is discrete. None means that its first part decides."""
     _methods: ClassVar[dict[str, declaration.Method]] = {}
     """The kernels that `method` has added to the usual ones."""
     _on_subclass: ClassVar[list[Callable[[type], None]]] = []
@@ -73,9 +73,9 @@ class Family(Immutable, metaclass=FamilyType):
 
     _fields: dict[str, Any]
     _plans: dict[Any, Any]
-    """The plan for each kind of call, which all distributions of the same layout share."""
+    """Cached plans (see `calls`), shared by distributions with the same shapes and dtypes."""
     _calls: dict[Any, Any]
-    """Those plans, bound to this one's fields."""
+    """The same plans, with this distribution's fields filled in."""
     _kind: Kind
     _described: tuple[Any, ...]
     _simpler_forms: dict[str, Form]
@@ -88,9 +88,9 @@ class Family(Immutable, metaclass=FamilyType):
     _has_python_numbers: bool
     _labels: Labels = {}  # noqa: RUF012 (never changed in place)
     _moves: tuple[ordering.Move, ...] = ()
-    """What puts each gradient back in the order in which its parameter was given."""
+    """The permutations that restore each parameter's original label order in its gradient."""
     _fault: int = 0
-    """Which of the kind's `faults` compiled code found."""
+    """The error that compiled code found, as an index into `Kind.faults`; 0 for none."""
     _may_lack_density: bool = False
     _built_by: str = ""
     """The class method that built it, if gradients are to be in that method's parameters."""
@@ -140,12 +140,12 @@ class Family(Immutable, metaclass=FamilyType):
         return self
 
     def _initialize(self, given: dict[str, Any]) -> None:
-        """Take a value for each parameter, by the plan that was kept for values of their kinds."""
+        """Check and store the parameters, by a cached fast path if their types were seen before."""
         key: list[Any] = [type(self)]
         for value in given.values():
-            kind = type(value)
+            cls = type(value)
             key.append(
-                (value.shape, value.dtype) if kind is np.ndarray else value if kind is str else kind
+                (value.shape, value.dtype) if cls is np.ndarray else value if cls is str else cls
             )
         if not (plan := _PLANS.get(tuple(key))):
             self._take(given := self._complete(given), {})
@@ -199,7 +199,7 @@ class Family(Immutable, metaclass=FamilyType):
 
     @functools.cached_property
     def _values(self) -> dict[str, Any]:
-        """Each parameter's checked value. A plan stores only the fields, which calls need."""
+        """Each parameter's checked value, rebuilt from the fields if the fast path stored those."""
         forms, fields = self._kind.forms, self._fields
         return {
             name: Covariance.from_packed(fields[name], forms[name])
@@ -307,7 +307,7 @@ class Family(Immutable, metaclass=FamilyType):
         return np.asarray(self._field(name), F64)
 
     def _require_density(self, what: str = "the densities need") -> None:
-        """Raise if a matrix leaves only moments and draws."""
+        """Raise if a matrix is too degenerate for a density, and allows only moments and draws."""
         for name in self._kind.forms if self._may_lack_density and self.valid else ():
             if self._kind.singular == "moments":
                 try:
@@ -319,14 +319,14 @@ class Family(Immutable, metaclass=FamilyType):
             self._values[name]._require_density(what)
 
     def _gradient_builder(self) -> Callable[..., Any]:
-        """Return what makes the gradient that users get, from that in each parameter."""
+        """Return the function that assembles the public gradient from one array per parameter."""
         build = self._gradient_type()
         if not (self._labels and self._has_moves()):
             return build
         return lambda *parts: self._in_given_order(build(*parts))
 
     def _gradient_type(self) -> Callable[..., Any]:
-        """Return what makes that gradient in the order of the distribution's own labels."""
+        """Return the gradient's constructor, which does not restore the user's label order."""
         return self._kind.nest if self._kind.parts else self.Gradient
 
     def _has_moves(self) -> bool:
@@ -341,13 +341,13 @@ class Family(Immutable, metaclass=FamilyType):
         )
 
     def _leaf(self, name: str) -> Any:
-        """Return a parameter's value, or under the name ``part__member`` that of a part's."""
+        """Return a parameter's value. The name ``part__parameter`` reaches inside a part."""
         head, _, rest = name.partition("__")
         return self._values[head]._leaf(rest) if rest else self._values[name]
 
     @functools.cached_property
     def _for_missing(self) -> Self:
-        """A twin whose dense matrices hold their precisions, for rows with missing values."""
+        """A copy whose dense matrices also store their precisions, for rows with missing values."""
         other, forms = self._with(self._values, self._labels), self._kind.matrices
         vars(other)["_fields"] = self._fields | {
             name: packing.for_missing(self._field(name), form) for name, (form, _) in forms.items()
@@ -400,7 +400,8 @@ class Family(Immutable, metaclass=FamilyType):
     def astype(self, dtype: DTypeLike) -> Self:
         """Return the distribution with float32 or float64 parameters. Factors are kept.
 
-        So are a count that float32 cannot hold, and a Python number outside float32's range.
+        A count that float32 cannot hold exactly, or a Python number outside its range, is not
+        rounded.
         """
         dtype = arrays.float_type(dtype)
         values = {name: m.cast(self._values[name], dtype) for name, m in self._parameters.items()}

@@ -1,4 +1,4 @@
-"""What distributions and covariances share as values."""
+"""Immutability, printing and batch indexing, for both distributions and covariances."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -25,9 +25,10 @@ class Immutable:
 
         @property
         def __iter__(self):
-            """None, which makes iteration a `TypeError`; a batch is left to iterate by indexing.
+            """None for a single object, so that iterating over it raises `TypeError`.
 
-            pandas would take an object that has such a method for a list.
+            For a batch the attribute is absent, so Python iterates with ``__getitem__``. It is not
+            a method because pandas treats any object with an ``__iter__`` method as a list.
             """
             if self.batch_shape:
                 raise AttributeError("__iter__")
@@ -44,7 +45,7 @@ def show(value: Any) -> str:
 
 
 def index_batch(array: Any, rank: int, batch_shape: tuple[int, ...], index: Any) -> Any:
-    """Index the batch axes of an array that broadcasts to `batch_shape`, before `rank` others."""
+    """Broadcast an array to `batch_shape` and index it, leaving its last `rank` axes whole."""
     if np.ndim(array) == rank:
         return array
     event = array.shape[array.ndim - rank :]

@@ -1,4 +1,7 @@
-"""A family's kind: the class, with the forms, parts and functions that its code is compiled for.
+"""`Kind`: a family, together with the choices that its compiled code is specialised on.
+
+Those choices, its *details*, are each matrix's form, each part's kind, each function parameter, and
+the `singular` mode. So a dense and a diagonal `MultivariateT` are two kinds of one family.
 
 A field is what kernels get at run time: a parameter, a dimension, a constant that the kernel of
 the same name derives from other fields, or a part's field under the name ``part__field``.
@@ -21,7 +24,7 @@ from nbdist._jit.sources import are_ours, digest, sources_of, version
 from nbdist._jit.text import Source
 
 UNKNOWN, OUT_OF_RANGE = 1, 2
-"""The numbers of the faults that every kind has."""
+"""The error codes that every kind has: their indices in `Kind.faults`."""
 
 
 class Kind:
@@ -34,7 +37,7 @@ class Kind:
         self.parts: dict[str, Kind] = self._details_of(Part)
         self.singular: str = self.details.get("singular") or "raise"
         self.point_part = next(iter(self.parts), None) if not family.event_axes else None
-        """The part whose points are the family's. Their axes get digits for letters."""
+        """The part that sets the event shape, if any. Its event axes are named "0" and "1"."""
         as_part = family._discrete is None and self.point_part
         self.discrete: bool = self.parts[as_part].discrete if as_part else family._discrete
         inherited = "01"[: self.parts[self.point_part].rank] if self.point_part else ""
@@ -56,7 +59,7 @@ class Kind:
         }
 
     def _lacking(self, name: str) -> list[str]:
-        """Return what a kernel needs of the parts, and does not find there."""
+        """Return the methods that a kernel calls on the parts, but that some part lacks."""
         uses = getattr(self.family.kernels, name).uses
         return [k for part in self.parts.values() for k in uses if k not in part.methods]
 
@@ -138,7 +141,7 @@ class Kind:
 
     @functools.cached_property
     def gradients(self) -> dict[str, Slot]:
-        """The sums behind each field of the gradient; a part's are named ``part__member``."""
+        """The slot of each gradient accumulator. A part's are named ``part__parameter``."""
         found = {}
         for name, parameter in self.parameters.items():
             if parameter.has_gradient and name in self.parts:
@@ -151,7 +154,7 @@ class Kind:
 
     @functools.cached_property
     def score_outputs(self) -> tuple[str, ...]:
-        """The sums in the score kernel's order: its arrays, "" for the value, and its numbers."""
+        """The names of the score kernel's outputs: arrays, then "" for the value, then scalars."""
         arrays = [name for name, slot in self.gradients.items() if slot.rank]
         return (*arrays, "", *[name for name in self.gradients if name not in arrays])
 
@@ -188,7 +191,7 @@ class Kind:
 
     @functools.cached_property
     def derived(self) -> tuple[str, ...]:
-        """The derived fields that compiled code may need, each after those that it rests on."""
+        """The derived fields that compiled code may need, in dependency order."""
         family = self.family
         order: dict[str, None] = {}
 
@@ -212,7 +215,7 @@ class Kind:
 
     @functools.cached_property
     def faults(self) -> dict[Any, str]:
-        """The message for each way not to be valid. Compiled code numbers them from 0, for none."""
+        """The message for each cause of invalidity. Its position is its error code; 0 is none."""
         faults: dict[Any, str] = {
             None: "",
             "_unknown": "it is a part of a distribution that is not valid",
@@ -232,7 +235,7 @@ class Kind:
 
     @functools.cached_property
     def sources(self) -> frozenset[str]:
-        """The modules that its kernels come from, and those of any class that is not ours."""
+        """The modules that define its kernels and, for a user's family, its class."""
         family = self.family
         code = [
             getattr(family.kernels, name)

@@ -15,7 +15,7 @@ from nbdist._engine.labels import Labels
 def match_labels(
     family: Any, known: Labels, given: dict[str, Any], moves: list[Move] | None = None
 ) -> dict[str, Any]:
-    """Put labelled values in one order. Add their labels to `known`, and what undoes it to `moves`.
+    """Align labelled parameters. Record their labels in `known`, and permutations in `moves`.
 
     A matrix sets the order, since a factor's rows cannot be moved.
     """
@@ -43,7 +43,7 @@ def match_labels(
 
 
 def add_labels_of_part(family: Any, known: Labels, name: str, part: Any) -> None:
-    """Add those of its batch axes, and of its points if they are the family's."""
+    """Add to `known` a part's batch labels, and its event labels if it sets the event shape."""
     first = next(k for k, parameter in family._parameters.items() if isinstance(parameter, Part))
     rank = len(part.event_shape) if name == first and not family.event_axes else 0
     shape = part.batch_shape + part.event_shape[:rank]

@@ -28,7 +28,7 @@ def _running_kernel(function: Any) -> Any:
 
 
 def _marking(function: Any) -> Any:
-    """Return a class method that records in each distribution that it built it."""
+    """Wrap a class method, so that it records its name in the `_built_by` of its result."""
 
     @functools.wraps(function)
     def construct(*args: Any, **options: Any) -> Any:
@@ -81,7 +81,7 @@ def method(
     missing : bool
         The kernel takes rows with missing values, so covariances are prepared for those.
     heavy : bool
-        One point is enough work for a thread.
+        Each point is slow enough to be worth a thread of its own.
     compiled : kernel
         Keep the method's body for Python, and call this kernel in compiled code. It takes the same
         arguments, starting with the distribution or the class. This also serves a property or a
@@ -90,7 +90,8 @@ def method(
         Whether `compiled` also takes a batch of distributions.
     gradient : kernel
         For a class method that builds a distribution from other parameters.
-        ``gradient(dist, *parts)`` turns the gradient in the class's parameters into one in those.
+        ``gradient(dist, *parts)`` applies the chain rule: it takes the gradient in each of the
+        class's parameters, and returns the gradient in the class method's arguments.
     """
     declared = Method(sized_by, integer, missing, heavy, compiled, batches, gradient)
 

@@ -1,6 +1,8 @@
 """Return each gradient in the order in which its parameter was given.
 
-A distribution holds all its parameters in one order of labels, and remembers what it moved.
+Labelled parameters, such as pandas series, may list the same labels in different orders. A
+distribution sorts them into one order, and records each permutation as a `Move`, to undo it in the
+gradient.
 """
 
 from collections.abc import Iterable
@@ -19,9 +21,9 @@ class Move(NamedTuple):
     """The fields that lead to the array, in the nested gradient."""
     axis: int
     key: str | int
-    """Under which the axis's labels are known."""
+    """The key of the axis's labels in `Labels`: a letter, or a batch axis's negative index."""
     places: Any
-    """Where each entry that was given is held."""
+    """For each entry in the user's order, its index in the stored order."""
 
 
 def matched(
@@ -43,7 +45,7 @@ def matched(
 
 
 def under(name: str, moves: Iterable[Move], letter: str) -> list[Move]:
-    """Return a `Covariance`'s moves as those of a parameter, whose axes have that letter."""
+    """Adapt a `Covariance`'s moves to the parameter `name`, whose axes are called `letter`."""
     return [
         move._replace(path=(name, *move.path), key=letter if move.key == "d" else move.key)
         for move in moves
@@ -51,7 +53,7 @@ def under(name: str, moves: Iterable[Move], letter: str) -> list[Move]:
 
 
 def of_points(moves: Iterable[Move]) -> tuple[Move, ...]:
-    """Return the moves that are left once a batch is indexed."""
+    """Return the moves on event axes, which are those that survive indexing the batch."""
     return tuple(move for move in moves if isinstance(move.key, str))
 
 

@@ -28,14 +28,14 @@ Shown = TypeVar("Shown")
 
 
 class Description(NamedTuple):
-    """All that a distribution's shapes, precision and compiled code depend on in one value."""
+    """The properties of one parameter's value that determine shapes, dtype and compiled code."""
 
     shape: tuple[int, ...] = ()
     dtype: np.dtype[Any] | None = None
     detail: Any = None
     """What code is compiled for: a matrix's form, a part's kind, a function or a mode."""
     inner: tuple[Any, ...] = ()
-    """The descriptions of a part's own parameters, or a matrix's k and its simpler form."""
+    """For a part, its parameters' descriptions. For a matrix, ``(factors, simpler_form())``."""
 
 
 class BaseParameter(Generic[Given, Shown]):
@@ -75,9 +75,10 @@ class BaseParameter(Generic[Given, Shown]):
         raise NotImplementedError
 
     def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
-        """Return a quick `take` for values of the type, shape and dtype of one that was taken.
+        """Return a fast version of `take` for values with the type, shape and dtype of `value`.
 
-        It returns the field, or None to leave a doubtful value to `take`.
+        That function returns the field, or None if the value needs the full checks of `take`. This
+        method returns None if there is no fast version.
         """
         return None
 
@@ -94,11 +95,11 @@ class BaseParameter(Generic[Given, Shown]):
         return value
 
     def pick(self, value: Any, batch_shape: tuple[int, ...], index: Any) -> Any:
-        """Return the value in some elements of the batch."""
+        """Index the value's batch axes, as if it were broadcast to `batch_shape`."""
         return value
 
     def cast(self, value: Any, dtype: np.dtype[Any]) -> Any:
-        """Return the value in another precision, to be taken again."""
+        """Return the value in another precision. The caller validates it again with `take`."""
         return value
 
 
@@ -185,7 +186,7 @@ class Parameter(BaseParameter[ArrayLike, Floats]):
 
 
 class Bound(Parameter):
-    """Declares a vector for which one number may stand. In Python, its family fills it in."""
+    """Declares a vector of bounds that may be a scalar. In Python, the family broadcasts it."""
 
     def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
         return super().taker(value, singular) if np.ndim(value) else None
@@ -211,7 +212,7 @@ class MatrixParameter(BaseParameter[ArrayLike | Covariance, Floats]):
         self.axes, self.elliptical = 2 * axis, elliptical
 
     def refusal(self, form: Form) -> str:
-        """Return why it cannot take a form, if it cannot."""
+        """Return the error message if this parameter does not accept `form`, and otherwise ""."""
         if self.elliptical or issubclass(form.structure.cls, Factored):
             return ""
         structure = form.method.removeprefix("from_").replace("_", " ")
@@ -317,7 +318,7 @@ class Part(BaseParameter[Any, Any]):
 
 
 class ScoredPart(Part):
-    """Declares a stacked part with a gradient, to which `score` adds by its ``add_score``."""
+    """Declares a batch of components with a gradient. `score` calls their ``add_score``."""
 
     has_gradient = True
 

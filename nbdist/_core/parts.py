@@ -1,4 +1,4 @@
-"""The class as which a family's kernels get a part: its fields, with its methods over them."""
+"""Generate the class that represents a part (a nested distribution) inside kernels."""
 
 import functools
 import math
@@ -34,7 +34,10 @@ def _fields(source: Source, kind: Kind, bound: Any, owner: str, model: str) -> l
 
 
 def _add_score(kind: Kind, bound: Any, simd: bool) -> Any:
-    """Return the method that adds component k's weighted gradient at x to ``(weight, *sums)``."""
+    """Return the method that adds component k's weighted gradient at x to the accumulators.
+
+    Its argument ``sums`` is the tuple ``(weight, *accumulators)``.
+    """
     source, arrays = Source(), []
     numbers: list[str] = []
     for place, slot in enumerate(kind.gradients.values(), 1):
@@ -55,7 +58,7 @@ def _add_score(kind: Kind, bound: Any, simd: bool) -> Any:
 
 
 def _add_boundary_score(kind: Kind, simd: bool) -> Any:
-    """Return the method for points that component k rules out, but only just.
+    """Return the method for points of probability 0 whose probability has a nonzero gradient.
 
     A rate of 0 cannot give a count of 1, yet that probability has a derivative in the rate. The
     family's `boundary_score` kernel returns it. ``exp(factor)`` is the component's proportion over
@@ -81,7 +84,7 @@ def _add_boundary_score(kind: Kind, simd: bool) -> Any:
 
 @functools.cache
 def part_class(kind: Kind, bindings: tuple[tuple[str, Any], ...], stacked: bool) -> Any:
-    """Return it, from each method's binding. A `stacked` part is indexed to get one component.
+    """Return a part's class, from each method's binding. Index a `stacked` one for a component.
 
     Besides its fields it holds scratch, and a `place` that gives its draws a stream of their own.
     """

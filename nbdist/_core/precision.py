@@ -1,8 +1,8 @@
 """Decide whether a float32 call may round the parameters that were given as Python numbers.
 
-Rounding a scale of 2.3 moves a result no more than float32's own arithmetic does. Rounding a count
-of 30,000,001, a chance of 1 - 1e-8, or a location of 1000.1 beside a scale of 0.01 gives another
-distribution, so such a call is computed in float64, and only its result is rounded.
+Rounding a scale of 2.3 moves a result no more than float32's own arithmetic does. But rounding a
+count of 30,000,001, a probability of 1 - 1e-8, or a location of 1000.1 beside a scale of 0.01 gives
+a different distribution. Such a call is computed in float64, and only its result is rounded.
 """
 
 import math
@@ -20,14 +20,14 @@ _TOLERANCE = 2.0**-19
 
 
 class _Roles(NamedTuple):
-    """What sets the scale of a family's parameters, as their domains tell it."""
+    """A family's parameters, classified by their domains, to judge how much rounding matters."""
 
     numbers: dict[str, tuple[float, float]]
     """The ends of the domain of each parameter that is a number."""
     scales: list[str]
     """The positive parameters and the matrices."""
     shapes: list[str]
-    """Those that are shapes or counts, in a family with no location."""
+    """The shape and count parameters. It is empty for a family with a location."""
 
 
 @cached
@@ -60,7 +60,7 @@ def _greatest(value: Any) -> float:
 
 
 def _room(dist: Any, roles: _Roles, name: str, value: float) -> float:
-    """Return roughly the least change in a parameter that makes another distribution of it."""
+    """Return roughly the smallest change in a parameter that alters the distribution much."""
     if dist._parameters[name].domain.whole:
         return 0.0
     (lower, upper), ends = roles.numbers[name], dist._kind.ends

@@ -1,4 +1,4 @@
-"""Explain SciPy's habit of calling a method on the class, as in ``Normal.cdf(1.96)``."""
+"""Give a helpful error when a method is called on the class, as in ``Normal.cdf(1.96)``."""
 
 import abc
 import functools

@@ -1,4 +1,4 @@
-"""Write a family's constructor, or find out what a handwritten one passes on."""
+"""Generate a family's ``__init__``, or trace how an explicit one forwards its arguments."""
 
 import inspect
 from typing import Any, NoReturn
@@ -39,7 +39,7 @@ def _write_constructor(family: Any) -> Any:
 
 
 def supply_constructor(family: Any, own: dict[str, BaseParameter[Any, Any]]) -> None:
-    """Write a new class's constructor, unless it has one that still serves its `own` parameters."""
+    """Generate ``__init__``, unless the class defines or inherits one that covers `own`."""
     inherited = getattr(super(family, family), "_parameters", {})
     changes = own or ("kernels" in vars(family) and not inherited)
     serves = not getattr(family.__init__, "is_written", False) and own.keys() <= inherited.keys()
@@ -48,7 +48,7 @@ def supply_constructor(family: Any, own: dict[str, BaseParameter[Any, Any]]) -> 
 
 
 class Argument:
-    """Stands for a constructor's argument, and refuses every use but being passed on."""
+    """A placeholder for tracing a constructor. Any use of it but forwarding raises."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -63,8 +63,9 @@ class Argument:
 def wiring(family: Any) -> dict[str, Any] | None:
     """Return what a class's constructor gives each parameter: an `Argument`, or a constant.
 
-    None means that it does more, which only running it can reproduce. A constructor that names
-    nothing but its base's, and gets through on arguments that support no operation, cannot.
+    Return None if the constructor does more than forward its arguments, since compiled code cannot
+    reproduce that. It counts as forwarding if its bytecode names only its base classes and their
+    constructors, and it runs without error on `Argument` placeholders.
     """
     harmless = {"super", "__init__", *[base.__name__ for base in family.__mro__]}
     for base in family.__mro__[:-1]:

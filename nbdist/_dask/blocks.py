@@ -1,4 +1,4 @@
-"""Take Dask's kinds as arrays, and cut those into blocks of whole points."""
+"""Convert Dask collections to arrays, and rechunk them so that no point spans two blocks."""
 
 import functools
 import math
@@ -33,7 +33,7 @@ def _marked(array: Any, narrowest: Any) -> Any:
 
 
 def as_given(block: Any, narrowest: Any) -> Any:
-    """Return a block with the `narrowest` that its whole array had, if that had one."""
+    """Mark a block with `narrowest`, the dtype of its frame's least precise column, if any."""
     return block if narrowest is None else rounded(block, narrowest)
 
 
@@ -58,7 +58,7 @@ def meta(x: Any, ndim: int, dtype: Any) -> Any:
 
 
 def stand_in(array: Any) -> Any:
-    """Return an array like a Dask array, with 1 for each length that is not known."""
+    """Return a NumPy dummy with a Dask array's shape and dtype, and 1 for unknown lengths."""
     known = tuple(1 if math.isnan(length) else length for length in array.shape)
     dtype = array.dtype if array.dtype.kind != "O" else float
     return np.broadcast_to(np.zeros((), dtype), known)
@@ -74,7 +74,7 @@ def require_known(dist: Any, x: Any) -> None:
 def cut(dist: Any, method: str, x: Any, weights: Any = None) -> tuple[Any, calls.Resolved]:
     """Return `x` with whole points in each block, and the checked call.
 
-    Its blocks cover the result's batch, but for axes that only the parameters or weights have.
+    `x` gains leading axes of length 1, up to the result's number of batch axes.
     """
     require_known(dist, x)
     rank, given = len(dist.event_shape), None if weights is None else stand_in(weights)
@@ -100,7 +100,7 @@ def _measured(array: Any) -> Any:
 
 
 def cut_alike(x: Any, weights: Any, ndim: int) -> tuple[Any, Any]:
-    """Return both, with a block of weights for each block of `x` along the axes that they span."""
+    """Return `x` and `weights`, rechunked so that their blocks correspond."""
     weights = weights[(None,) * (ndim - weights.ndim)]
     along = [(a, b) for a, b in zip(x.chunks, weights.chunks, strict=False) if b != (1,)]
     if not all(len(a) == len(b) and np.array_equal(a, b, equal_nan=True) for a, b in along):
@@ -112,7 +112,7 @@ def cut_alike(x: Any, weights: Any, ndim: int) -> tuple[Any, Any]:
 
 
 def tree(combine: Any, promises: list[Any]) -> Any:
-    """Return the promise of others, combined in pairs that keep their order."""
+    """Reduce delayed values with `combine`, in order, in a tree with eight branches a node."""
     fold = dask.delayed(functools.reduce, pure=True)
     while len(promises) > 1:
         promises = [fold(combine, promises[k : k + 8]) for k in range(0, len(promises), 8)]
@@ -120,7 +120,7 @@ def tree(combine: Any, promises: list[Any]) -> Any:
 
 
 def batch_spans(dist: Any, x: Any) -> list[list[slice]]:
-    """Return, for each of the parameters' batch axes, the elements that each block of `x` meets."""
+    """Return, for each batch axis of `dist`, the slice that goes with each chunk of `x`."""
     split, spans = x.ndim - len(dist.event_shape), []
     for length, chunks in zip(
         dist.batch_shape, x.chunks[split - len(dist.batch_shape) :], strict=False
@@ -132,5 +132,5 @@ def batch_spans(dist: Any, x: Any) -> list[list[slice]]:
 
 
 def index_at(spans: list[list[slice]], place: tuple[int, ...]) -> tuple[slice, ...]:
-    """Return the index of the elements that the block at `place` meets."""
+    """Return the index into the distribution's batch for the block at `place`."""
     return tuple(own[k] for own, k in zip(spans, place[len(place) - len(spans) :], strict=True))

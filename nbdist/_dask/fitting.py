@@ -1,4 +1,4 @@
-"""A Dask array's rows as the parts of a fit, each of whose passes is a reduction on the cluster."""
+"""Partition a Dask array's rows for a fit. Each pass over the data is one reduction."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The lazy `loglik_and_grad`: each block's on_block, added up in a tree."""
+"""The lazy `loglik_and_grad`: each block's value and gradient, summed in a tree."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from nbdist._dask import blocks
 def _block_gradient(
     dist: Any, index: tuple[slice, ...], block: Any, narrowest: Any, weights: Any
 ) -> list[Any]:
-    """Return one block's sum of the value and of the kind's flat `gradients`."""
+    """Return one block's log-likelihood, followed by its gradients in `Kind.gradients` order."""
     whole = dist._with(dist._values, {})
     some = whole[index] if index else whole
     vars(some)["_gradient_builder"] = lambda: lambda *parts: parts
@@ -25,15 +25,15 @@ def _block_gradient(
         # Indexing broadcast the parameters, so that is summed away again.
         batch = shape[: len(shape) - rank]
         own = index[len(index) - len(batch) :] if batch else ()
-        share: Any = np.zeros(shape)
-        target = share[
+        padded: Any = np.zeros(shape)
+        target = padded[
             (*[s if n > 1 else slice(None) for s, n in zip(own, batch, strict=True)], ...)
         ]
         part = np.sum(part, tuple(range(np.ndim(part) - len(shape))))
         target += np.sum(
             part, tuple(k for k, n in enumerate(target.shape) if n == 1), keepdims=True
         )
-        partials.append(share)
+        partials.append(padded)
     return partials
 
 
@@ -62,7 +62,7 @@ def _finish(dist: Any, partials: list[Any]) -> tuple[Any, Any]:
 
 
 def _lazy_like(model: Any, promised: Any) -> Any:
-    """Return nested tuples of arrays that are still to be computed as tuples of Dask arrays."""
+    """Wrap a delayed result as nested tuples of Dask arrays, shaped like `model`."""
     if isinstance(model, tuple):
         items = [_lazy_like(each, promised[k]) for k, each in enumerate(model)]
         return getattr(model, "_make", tuple)(items)

@@ -37,7 +37,7 @@ def _on_block(
 
 
 def _map(function: Any, name: str, dist: Any, x: Any, chunks: list[Any], dtype: Any) -> Any:
-    """Return ``function(dist[index], block)`` for each block, and the index that it meets."""
+    """Map ``function(dist[index], block)`` over `x`; `index` is the block's slice of the batch."""
     ndim = x.ndim - len(dist.event_shape)
     # As one task, the distribution travels to each worker once.
     shared = dask.delayed(dist, pure=True, traverse=False)
@@ -75,7 +75,8 @@ def loglik(dist: Any, x: Any) -> Any:
 def map_points(function: Any, name: str, x: Any) -> Any:
     """Return the lazy ``function(x)``, which gives a number for each vector in `x`.
 
-    The function has a distribution's shapes, dtype and indexing, and a method `result_shape`.
+    Like a distribution, `function` must have ``batch_shape``, ``event_shape`` and ``dtype``, and
+    support indexing. It must also have a method `result_shape`.
     """
     blocks.require_known(function, x)
     shape = function.result_shape(blocks.stand_in(x))

@@ -1,6 +1,7 @@
 """Run a formula over broadcast arrays of any size and layout.
 
-The batch is cut into slabs, which bound both the memory for conversions and the wait for Ctrl-C.
+The batch is cut into chunks, called slabs. That bounds both the memory used by dtype conversions
+and the time until Ctrl-C is noticed.
 """
 
 import math
@@ -28,12 +29,12 @@ def apply(
 ) -> Plan | None:
     """Run `formula` in precision `dtype` at each point of the batch `shape`.
 
-    There is one operand a slot: what `arrays.source` returns for an input, an array for an
-    output, a length for scratch and `Counters` for a stream. The caller has checked shapes. A
-    float32 output of a float64 call gets its results rounded.
+    There is one operand for each of the formula's slots: the result of `arrays.source` for an
+    input, an array for an output, a length for scratch, and `Counters` for a random stream. The
+    caller has checked the shapes. In a float64 call, results are rounded to fit a float32 output.
 
-    If the operands could be used whole and as they are, their plan is returned. It serves any
-    others with the same shapes, strides and dtypes.
+    Return the `Plan` if no operand had to be split or converted, and otherwise None. The caller may
+    reuse it for operands with the same shapes, strides and dtypes.
     """
     if 0 in shape:
         return None

@@ -1,4 +1,4 @@
-"""Take arrays as users hold them, without copying a large one whole."""
+"""Validate and convert the user's arrays, without copying a large one all at once."""
 
 import math
 import struct
@@ -105,7 +105,10 @@ def as_bits(value: Any, name: str) -> NDArray[np.uint64]:
 
 
 def precision(value: Any, array: Any) -> np.dtype[Any] | None:
-    """Return the float type that `value`, held as `array`, asks for; None for a Python number."""
+    """Return the float type that an input promotes to; None for a Python number, which is weak.
+
+    `value` is the input as the user gave it, and `array` is the result of `source`.
+    """
     if type(value) in PYTHON_NUMBERS:
         return None
     return F32 if array.dtype.kind == "f" and array.dtype.itemsize <= 4 else F64
@@ -129,7 +132,7 @@ def rounding_error(number: float) -> float:
 
 
 def rounding(dtype: np.dtype[Any], *inputs: Any) -> float:
-    """Return the epsilon of the least precise input; 0 if all are as precise as `dtype`."""
+    """Return the machine epsilon of the least precise input; 0 if none is coarser than `dtype`."""
     epsilon = 0.0
     for each in inputs:
         kind = getattr(each, "narrowest", each.dtype)
@@ -139,7 +142,7 @@ def rounding(dtype: np.dtype[Any], *inputs: Any) -> float:
 
 
 def promote(*dtypes: np.dtype[Any] | None) -> np.dtype[Any]:
-    """Return float32 if something asks for it and nothing asks for more, else float64."""
+    """Return float32 if all the dtypes but None are float32, and there is one; else float64."""
     asked = {dtype for dtype in dtypes if dtype is not None}
     return F32 if asked == {F32} else F64
 

@@ -7,7 +7,7 @@ from nbdist._engine.arrays import PLAIN
 
 
 class Parts(Protocol):
-    """Rows and their weights, cut into parts that each fit in some worker's memory."""
+    """Rows and their weights, in partitions that each fit in memory. Unrelated to `Part`."""
 
     def gather(self, function: Callable[..., Any], combine: Callable[..., Any]) -> Any:
         """Combine ``function(index, x, weights)`` over the parts, two at a time and in order."""
@@ -32,7 +32,7 @@ class Backend(Protocol):
         """Fill `out` with draws."""
 
     def parts(self, x: Any, weights: Any) -> Parts:
-        """Cut rows that it has adopted, and their weights or None, for a fit."""
+        """Partition `x`, a result of `adopt`, and its optional weights, for a fit."""
 
     def transform(self, method: Any, batch_ndim: int, x: Any, out: Any) -> Any:
         """Return what a method of a `Covariance` makes of each vector of `x`."""
@@ -45,7 +45,7 @@ _registered: list[tuple[Callable[[Any], bool], Callable[[], Backend]]] = []
 
 
 def register(owns: Callable[[Any], bool], load: Callable[[], Backend]) -> None:
-    """Add a back end, which `load` imports when a call first has an array that it `owns`."""
+    """Add a back end. ``owns(value)`` recognises its arrays, and ``load()`` imports it lazily."""
     _registered.append((owns, load))
 
 

@@ -1,4 +1,4 @@
-"""The array in which a distribution hands out a parameter that has labels."""
+"""`LabelledArray`, the ndarray subclass in which labelled parameters and moments are returned."""
 
 import contextlib
 from collections.abc import Sequence
@@ -15,7 +15,10 @@ def _plain(value: Any) -> Any:
 
 
 def _order(given: Any, seen: list[Any]) -> Any:
-    """Return what sorts labels like the first of the `seen` that has the same ones, if need be."""
+    """Find the same labels in another order in `seen`, and return ``(permutation, those labels)``.
+
+    If there are none, add `given` to `seen` and return None.
+    """
     for wanted in seen:
         if len(wanted) == len(given):
             with contextlib.suppress(ValueError):

@@ -1,7 +1,8 @@
 """Match the labels on the axes of data frames, series and xarrays.
 
-An axis is known by its letter if it belongs to a point, and otherwise by its place among the
-batch axes, counted from the end. The first labels that an axis gets set its order.
+A `Labels` dict, usually called ``known``, collects the labels seen so far. An event axis's key is
+its letter, such as "d". A batch axis's key is its negative index among the batch axes. The first
+labels seen on an axis set its order, and later inputs are permuted to match.
 """
 
 import numbers
@@ -77,14 +78,14 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _only_counts(labels: Sequence[Any], beside: Sequence[Any]) -> bool:
-    """Tell whether `labels` are the 0, 1, 2... of an unnamed axis, and the others are names."""
+    """Tell whether `labels` are a default 0, 1, 2... index, while `beside` are real names."""
     integers = getattr(beside, "inferred_type", "") == "integer"
     named = not integers and not all(isinstance(label, numbers.Integral) for label in beside)
     return named and list(labels) == list(range(len(labels)))
 
 
 def _require_no_names(labels: Sequence[Any], name: str) -> None:
-    """Refuse labels that meet some whose order is not known."""
+    """Raise if real names would have to be matched against `UNKNOWN` labels."""
     if len(labels) > 1 and list(labels) != list(range(len(labels))):
         raise ValueError(
             f"{name} cannot be matched by name: compiled code built a distribution or a covariance"
@@ -120,7 +121,7 @@ def _order(given: Sequence[Any], wanted: Sequence[Any], name: str) -> NDArray[np
 
 
 def _match_dimensions(known: Labels, name: str, value: Any, rank: int) -> None:
-    """Refuse an xarray that has a dimension on another batch axis than an earlier one has."""
+    """Raise if an xarray's dimension is on a different batch axis than in an earlier input."""
     for back, dim in enumerate(reversed(value.dims[: max(value.ndim - rank, 0)]), 1):
         named = value.sizes[dim] > 1 and not str(dim).startswith("dim_")
         if named and known.setdefault(f"{_DIMENSION}{dim}", (-back,)) != (-back,):
@@ -131,7 +132,7 @@ def _match_dimensions(known: Labels, name: str, value: Any, rank: int) -> None:
 
 
 def key_of(axis: int, axes: str) -> str | int:
-    """Return how an axis is known, by its place from the end of an array that ends in `axes`."""
+    """Return the `Labels` key of a negative `axis`, in an array whose last axes are `axes`."""
     return axes[axis] if -axis <= len(axes) else axis + len(axes)
 
 
@@ -216,7 +217,7 @@ def matched(
 
 
 def require(known: Labels, name: str, own: Sequence[Any], axes: str) -> None:
-    """Add the labels on each axis of a value that cannot be put in another order."""
+    """Add a value's labels to `known`, and raise if it would have to be reordered."""
     if _match_axes(known, name, own, axes):
         raise ValueError(
             f"{name}'s labels are in another order than the others, and it is already built:"
@@ -250,12 +251,12 @@ def taken(labels: Any, places: Any) -> Any:
 
 
 def of_batch(known: Labels) -> Labels:
-    """Return what is known of the batch axes."""
+    """Return the labels of the batch axes."""
     return {key: each for key, each in known.items() if key not in of_points(known)}
 
 
 def of_points(known: Labels) -> Labels:
-    """Return what is known of a point's own axes, and nothing of the batch."""
+    """Return the labels of the event axes."""
     return {key: each for key, each in known.items() if isinstance(key, str) and len(key) == 1}
 
 

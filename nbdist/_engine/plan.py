@@ -1,4 +1,4 @@
-"""Plan how a formula runs over operands of given shapes and strides, once for all like them.
+"""Choose the loop order, SIMD and threading for a formula. Cached by shapes and strides.
 
 The batch is viewed as grids of two axes, outer and inner. SIMD lanes run along the inner one.
 """
@@ -16,7 +16,7 @@ from nbdist._jit.loops.entries import over_grid
 from nbdist._jit.loops.formula import Formula, Role, Slot
 
 SCALAR_COST = 16
-"""How much slower a number is taken to be without SIMD."""
+"""The assumed cost of processing a number without SIMD, relative to with it."""
 _LARGEST_TILES = 2**16, 2**13  # longer vectors, and larger matrices, go one at a time
 _THREADED = 2**16  # the least work that repays starting threads
 _RUN = 64  # a multiple of every lane count
@@ -64,7 +64,7 @@ def _dense(shape: Sequence[int], itemsize: int) -> list[int]:
 def _grid(
     slots: Sequence[Slot], shape: Sequence[int], steps: dict[int, list[int]]
 ) -> tuple[list[int], dict[int, list[int]]]:
-    """Return two or more axes, of which the last is the best for lanes, and the steps on them."""
+    """Return the grid's lengths and each operand's strides, with the best axis for SIMD last."""
     lengths, axes = join_axes(shape, list(steps.values()))
     spare = max(0, 2 - len(lengths))
     lengths = [1] * spare + lengths

@@ -25,9 +25,9 @@ def is_dask_frame(value: Any) -> bool:
 
 
 class Deferred:
-    """Some rows and columns of an array that ``read(index)`` gives on demand.
+    """A lazy selection of rows and columns, which ``read(index)`` loads on conversion to NumPy.
 
-    `dtype` is the type that its numbers count as, and `narrowest` the least precise that any has.
+    `dtype` is the table's type in promotion, and `narrowest` that of its least precise column.
     """
 
     def __init__(

@@ -1,4 +1,9 @@
-"""The language that kernels are written in: one decorator and a few primitives."""
+"""The language that kernels are written in: one decorator and a few primitives.
+
+Start with `decorator`. A kernel with ``simd=True`` is written for one point, but runs on several at
+once, one in each SIMD *lane*; so it chooses with `select` where scalar code would branch. The
+subpackage `loops` runs kernels over arrays, and `classes` makes distributions usable in ``@njit``.
+"""
 
 from nbdist._jit.decorator import kernel
 from nbdist._jit.primitives import (

@@ -23,7 +23,7 @@ from nbdist.kernels.random import Stream
 
 
 class Place(NamedTuple):
-    """Where a thread is: its point, by position and by index, and the memory it can use."""
+    """A thread's context: its point's flat and N-d index, the constants, and its own scratch."""
 
     position: int
     at: tuple[int, ...]
@@ -141,7 +141,7 @@ def own(operand: tuple[int, tuple[int, ...]], place: Place) -> Any:
 
 @functools.cache
 def fixed(picker: Any, start: int, shape: tuple[int, ...], header: tuple[int, ...] = ()) -> Any:
-    """Return `constant` or `own` for one operand, so that loops over it can be unrolled.
+    """Specialise a picker to a compile-time start and shape, so that loops can be unrolled.
 
     A staged covariance gets its `header` written again. That changes nothing in memory, but
     lets the compiler see its dimension, rank and state.

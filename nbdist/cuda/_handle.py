@@ -19,7 +19,7 @@ from nbdist.cuda._runtime import SIMULATED, cuda, require_gpu, upload
 
 
 class _Launchable(types.BaseTuple):
-    """Passes for the tuple of its state, since the launcher takes no types but its own."""
+    """Makes a type look like its state tuple, since the CUDA launcher rejects custom types."""
 
     state: Any
 
@@ -51,7 +51,7 @@ class DeviceDistributionType(DistributionType, _Launchable):
     """The type of `to_device`'s result for a distribution."""
 
     def unify(self, context: Any, other: Any) -> Any:
-        """Join it with the same distribution as a kernel builds it."""
+        """Unify with the type that the same distribution has when a kernel constructs it."""
         return other if getattr(other, "details", None) == self.details else None
 
 

@@ -46,13 +46,13 @@ class Tile(NamedTuple):
     target: int
     """The items in a point and in a result that go through the tile."""
     constants: int
-    """How many are copied in: all or none."""
+    """The number of constants copied to shared memory: all of them, or 0."""
     dense: tuple[bool, bool]
     """Whether the points, and the results, are contiguous."""
 
 
 class Variant(NamedTuple):
-    """All that an array kernel is compiled for."""
+    """The compile-time configuration of an array kernel."""
 
     function: Any
     pickers: tuple[Any, ...]
@@ -181,7 +181,7 @@ def _mover(dtype: np.dtype[Any], tile: Tile, inward: bool) -> Any:
 
     def move(rows: Strided, first: int, count: int, shared: Any, t: int) -> None:
         start = rows.address + first * rows.steps[0]
-        if inward and count == threads:  # no test or store parts a batch's loads, so they overlap
+        if inward and count == threads:  # load 8 items before storing any, to hide latency
             held = on_stack(8, zero(shared))
             for batch in range(0, size, 8):
                 for k in range(8):

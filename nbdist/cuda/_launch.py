@@ -1,4 +1,4 @@
-"""Launch a kernel many times. Its arguments are flattened once, with gaps for those that change."""
+"""Launch a kernel cheaply: arguments are flattened once, with placeholders for what changes."""
 
 import dataclasses
 import functools
@@ -10,7 +10,7 @@ from nbdist.cuda._runtime import SIMULATED, cuda
 
 @dataclasses.dataclass(frozen=True)
 class Given:
-    """Stands for one of a call's values: an integer, or a NumPy float."""
+    """A placeholder for ``values[index]``, an integer or a NumPy float given at each launch."""
 
     index: int
 

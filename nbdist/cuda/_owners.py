@@ -71,7 +71,7 @@ def _reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
 
 
 def describe(array: Any) -> Memory:
-    """Return where an array is. The interface of Numba's own can hide their strides."""
+    """Return an array's `Memory`. Numba's are read directly: their interface can omit strides."""
     if type(array) in _NUMBAS:
         found = array.device_ctypes_pointer.value, array.shape, array.strides, array.dtype, True
     else:
@@ -100,7 +100,7 @@ def _device_of(array: Any) -> int:
 
 
 class Owner:
-    """The library of the arrays in one call. This class serves Numba."""
+    """An adapter for an array's library. This base class handles Numba's device arrays."""
 
     def __init__(self, array: Any) -> None:
         self.array = array
@@ -216,7 +216,7 @@ def _class_for(kind: Any) -> type[Owner]:
 
 
 def owners_of(*given: Any) -> list[Owner]:
-    """Return the owner of each array that is to meet the others in a kernel, the leader first."""
+    """Return an `Owner` for each array in a call. The kernel runs on the first one's stream."""
     first, *others = owners = [_class_for(type(array))(array) for array in given]
     for other in others:
         alike = type(other) is type(first) or {type(other), type(first)} == {Owner, Foreign}

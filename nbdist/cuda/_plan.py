@@ -30,7 +30,7 @@ class Constant(NamedTuple):
     start: int
     shape: tuple[int, ...]
     header: tuple[int, ...] = ()
-    """A covariance's dimension, rank and support."""
+    """For a packed covariance, its dimension, rank and state."""
 
 
 class Layout(NamedTuple):
@@ -50,7 +50,7 @@ class Program(NamedTuple):
 
 
 def _as_rows(item: Strided) -> Strided | None:
-    """Return points as flat rows, if threads that each read their own would not coalesce."""
+    """Return the points as flat rows if direct reads would not coalesce, and otherwise None."""
     lengths, axes = join_axes(item.shape, [item.strides])
     if len(item.steps) == len(axes) == 1 and abs(item.strides[axes[0]]) < abs(item.steps[0]):
         return item._replace(shape=tuple(lengths), strides=(item.strides[axes[0]],))
@@ -72,10 +72,13 @@ def plan(
 ) -> Program:
     """Return the launches that run `formula` over the batch `shape`, which is not empty.
 
-    An operand is a `Layout`, a `Constant`, a length, or None for a number or a stream. A call
-    gives a value for each (an address, a number or a key), and then a first counter, the address of
-    that many `constants`, and those of any scratch and sums. A block has `together` threads if they
-    work as one.
+    An operand is a `Layout`, a `Constant`, a length, or None for a number or a stream. `constants`
+    is the length of the buffer of shared arrays. If `together` is not 0, it is the block size, and
+    all of a block's threads call the kernel at once (see `_wide`).
+
+    Each launch takes a list of values, in this order: an address, a number or a key for each
+    operand; the first random counter; the constants' address; and the addresses of the scratch and
+    of the partial sums, where those are needed.
     """
     slots, points = formula.slots, math.prod(shape)
     steps = {

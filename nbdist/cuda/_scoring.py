@@ -24,7 +24,7 @@ _KEPT = 64  # kinds of call, for each distribution
 
 
 class _Fields(NamedTuple):
-    """A distribution's part of a call: its operands and their values, and its constants'."""
+    """A distribution's fields on the device: operands, launch values, and the constants' buffer."""
 
     operands: tuple[Any, ...]
     values: list[Any]
@@ -170,7 +170,7 @@ def _run(
 
 
 def adopt(value: Any, name: str) -> Any:
-    """Return a GPU array as it is."""
+    """Return a GPU array unchanged, since it needs no conversion."""
     return value
 
 

@@ -13,13 +13,13 @@ import numpy as np
 from nbdist.cuda._runtime import SIMULATED, cuda, driver, upload
 
 _LEAST, _MOST = 2**10, 2**24  # bytes in a slot
-_ROOM = 2**27  # bytes on a shelf, beyond which a host that has run ahead waits
+_ROOM = 2**27  # bytes in a pool, beyond which the host waits for a buffer to be free
 _ALIGNMENT = 256
-_PER_THREAD = 2  # the handle that names another stream in each thread
+_PER_THREAD = 2  # CU_STREAM_PER_THREAD: one handle, but a different stream in each thread
 
 
 class _Slot(NamedTuple):
-    """Pinned memory, as much on the device, and an event that follows their last use."""
+    """A pinned host buffer, a device buffer of the same size, and an event after their last use."""
 
     host: Any
     memory: Any
@@ -28,7 +28,7 @@ class _Slot(NamedTuple):
 
 
 class _Shelf:
-    """The slots of one size on one device. They are reused, since allocating waits for the GPU."""
+    """A pool of buffers of one size on one device. Allocating would synchronise the GPU."""
 
     def __init__(self) -> None:
         self.returned: collections.deque[_Slot] = collections.deque()
@@ -60,14 +60,14 @@ _keeper, _local = futures.ThreadPoolExecutor(1, "nbdist"), threading.local()
 
 
 def identity(stream: int) -> Any:
-    """Return what tells a stream from all others."""
+    """Return a cache key for a stream. The per-thread default stream gets one for each thread."""
     return vars(_local).setdefault("stream", object()) if stream == _PER_THREAD else stream
 
 
 class Staged:
     """Arrays on the device, for use on the one stream that copies them there.
 
-    With `blank`, only their room is wanted.
+    With `blank`, the memory is reserved but nothing needs to be copied.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ class Staged:
             self.addresses = [0] * len(arrays)
 
     def used(self) -> None:
-        """Note that the work so far on the stream may read them."""
+        """Record an event, so the buffer is not reused until the work queued so far is done."""
         if self._slot:
             driver.driver.cuEventRecord(self._slot.event.handle, self._stream)
 
@@ -120,5 +120,5 @@ def _keep(event: Any, things: Any) -> None:
 
 
 def hold(stream: int, things: Any) -> None:
-    """Keep things alive for the work so far on a stream, as their library knows nothing of it."""
+    """Hold references to `things` until the work queued so far on `stream` is done."""
     _keeper.submit(_keep, _event_on(stream), things)

@@ -1,4 +1,4 @@
-"""A dense covariance whose distances a whole block works out together, as one matrix product.
+"""Mahalanobis distances in high dimensions, as one tiled matrix product for each thread block.
 
 Each thread has a row. The rows and the whitener pass through shared memory a few columns at a
 time, and each thread sums a small square of their product in registers. So every thread of the
@@ -24,7 +24,7 @@ from nbdist.kernels.covariance.protocol import limit_where_nan
 from nbdist.kernels.special.elementary import INF
 
 WIDEST_ALONE = 40
-"""The longest row that a thread takes on its own. Beyond it the factor overflows shared memory."""
+"""The largest d for one thread per point. Beyond it, the factor overflows shared memory."""
 _METHODS = (
     "logpdf",
     "pdf",
@@ -59,8 +59,8 @@ _BATCH = 4
 def _loaders(geometry: Geometry, pad: int) -> tuple[Any, Any]:
     """Return the kernels that copy a thread's part of a tile, `_BATCH` items from `n` on.
 
-    One takes the block's ``x - loc``, and the other the whitener. Neighbouring threads read
-    neighbouring numbers, and no branch or store parts a batch's loads, so they overlap.
+    One loads the block's ``x - loc``, and the other the whitener. Reads are coalesced, and a
+    batch's loads are all issued before any branch or store, so their latencies overlap.
     """
     (side, _, depth), rows = geometry, geometry.threads
     stride = rows // depth

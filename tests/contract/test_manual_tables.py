@@ -85,10 +85,10 @@ def table(page, heading):
         yield re.findall(r"`(\w+)[^`]*`", first) + group, cells
 
 
-def compiles_if_starred(dist, name):
-    if isinstance(dist, ELLIPTICAL):
-        return name in ("mean", "cov", "marginal", "conditional", "affine")
-    return not dist.event_shape or isinstance(dist, nbdist.Dirichlet | nbdist.LKJCholesky)
+def compiles_if_starred(dist):
+    return not dist.event_shape or isinstance(
+        dist, (*ELLIPTICAL, nbdist.Dirichlet, nbdist.LKJCholesky)
+    )
 
 
 def promised(dist):
@@ -98,8 +98,7 @@ def promised(dist):
         on = on.split(";")[0]
         who = who if on == "the same" else WHO[on]
         for name in names if who(dist) else ():
-            found[name] = "J" in where or ("*" in where and compiles_if_starred(dist, name))
-            found[name] |= not dist.event_shape and name in ("mean", "var", "std", "entropy")
+            found[name] = "J" in where or ("*" in where and compiles_if_starred(dist))
     if isinstance(dist, nbdist.MultivariateSkewT):
         del found["conditional"]
     return found

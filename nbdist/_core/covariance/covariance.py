@@ -74,9 +74,9 @@ class Covariance(Immutable):
     given_dtype: np.dtype[Any]
     """The precision that the matrix came in, which decided its rank."""
     labels: Labels = {}  # noqa: RUF012 (never changed in place)
-    """Those of the coordinates, under "d", and of the stack's axes."""
+    """The labels of the coordinates, under the key "d", and of the batch axes."""
     moves: tuple[ordering.Move, ...] = ()
-    """What puts its gradient back in the order in which it was given."""
+    """The permutations that restore the input's label order in the gradient."""
 
     def __init__(self, matrix: ArrayLike) -> None:
         self._factor(MATRIX, matrix, "matrix")
@@ -136,20 +136,20 @@ class Covariance(Immutable):
         slack: ArrayLike = 0.0,
         density: ArrayLike = True,
     ) -> Self:
-        """Build ``factor @ factor.T`` with the factor's own rank, which its square could hide.
+        """Build ``factor @ factor.T``. The rank is found from the factor, which is more accurate.
 
-        Fits and conditionals are held this way. The gradient is that in the matrix. The keywords
-        matter only if it is singular.
+        Fits and conditionals are stored this way. The gradient is with respect to the matrix, not
+        the factor. The keywords matter only if the matrix is singular.
 
         Parameters
         ----------
         factor : array_like, shape (..., d, r)
         noise : array_like
-            The fraction of each row's length to which it is known, beyond its rounding.
+            The error in each row of `factor`, relative to its norm, beyond rounding error.
         slack : array_like of shape (..., d), or a number
             The standard deviation by which a point may miss the support, in each coordinate.
         density : bool
-            False if it stands for a matrix that has none.
+            False marks the matrix as having no density, so that it only allows sampling.
         """
         known: Labels = {}
         F = arrays.floats(labels.matched(known, "factor", factor, "dk"), "factor")
@@ -205,9 +205,9 @@ class Covariance(Immutable):
 
     @classmethod
     def of(cls, value: Any, name: str, singular: str) -> "Covariance":
-        """Return a matrix or a `Covariance` as a distribution with this `singular` holds it.
+        """Convert a matrix or a `Covariance` for a distribution, applying its `singular` mode.
 
-        Pickles name this method, `from_factor` and `scaled`, as they do the other constructors.
+        Do not rename this method, `from_factor`, `scaled` or the constructors: pickles call them.
         """
         if not isinstance(value, Covariance):
             value = Covariance.in_form(MATRIX, value, name, singular == "spark")
@@ -236,7 +236,7 @@ class Covariance(Immutable):
         return not self._is_definite and bool(self._header(header.is_projected).any())
 
     def unprojected(self) -> "Covariance":
-        """Return it without Spark's cutoff, unless only Spark would take it."""
+        """Undo Spark's eigenvalue cutoff, unless the matrix is valid only under that rule."""
         if self._is_truncated():
             with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
                 other = Covariance.in_form(self.form, self.given.astype(self.given_dtype), "")
@@ -244,7 +244,7 @@ class Covariance(Immutable):
         return self
 
     def require_density(self, name: str = "the matrix") -> None:
-        """Raise if a matrix has only draws."""
+        """Raise if a matrix can be sampled from, but is too degenerate to have a density."""
         if not self._is_definite and (lacking := self._header(header.has_only_draws)).any():
             index, where = arrays.first_index(lacking)
             cause = packing.NO_DENSITY[int(self._header(header.state)[index])]
@@ -299,7 +299,7 @@ class Covariance(Immutable):
 
     @property
     def sizes(self) -> Sizes:
-        """The lengths that go with its structure."""
+        """The array lengths that its structure needs at this dimension."""
         return self.form.structure.sizes(self.dimension, self.factors)
 
     @property
@@ -311,7 +311,7 @@ class Covariance(Immutable):
 
     @property
     def given(self) -> Floats:
-        """What it was built from, in float64 and read-only."""
+        """The constructor's input, such as a precision or a factor, in float64 and read-only."""
         found = self.packed[..., -self.dimension * self.sizes.columns :].reshape(self.given_shape)
         found.flags.writeable = False
         return found
@@ -429,11 +429,11 @@ class Covariance(Immutable):
 
     @property
     def adjoint_shape(self) -> tuple[int, ...]:
-        """The shape of the sums that kernels add this matrix's gradient to."""
+        """The shape of the adjoint, in which kernels accumulate this matrix's gradient."""
         return (*self.batch_shape, self.sizes.adjoint)
 
     def gradient(self, adjoint: Floats) -> Floats:
-        """Turn those sums into the gradient in `given`."""
+        """Convert an accumulated adjoint into the gradient with respect to `given`."""
         form, d, out = self.form, self.dimension, np.empty(self.given_shape)
         formula = packing.formula(form.unpack, form.gradient, FACTOR, Slot(Role.WRITE, form.rank))
         if self.batch_shape or d > 100:
@@ -448,11 +448,11 @@ class Covariance(Immutable):
 
     @property
     def shared(self) -> "Covariance":
-        """The stack that is stored, of which this one may hold multiples."""
+        """The matrices that are actually stored: itself, or the unscaled base of `Multiples`."""
         return self
 
     def whole(self) -> "Covariance":
-        """Return it with each matrix of the stack stored."""
+        """Return it with every matrix stored explicitly. Only `Multiples` has work to do."""
         return self
 
     def fields(self) -> tuple[Any, ...]:
@@ -475,7 +475,7 @@ class Covariance(Immutable):
         return multiples if can_share and is_repeated else multiples.whole()
 
     def _is_by_entries(self) -> bool:
-        """Tell whether the given matrix defines it."""
+        """Tell whether the matrix is defined by its entries, and not by a factor."""
         return bool(self._header(header.is_defined_by_entries).all() or self._is_truncated())
 
     def simplest(self) -> "Floats | Covariance":
@@ -504,7 +504,7 @@ class Covariance(Immutable):
         return np.asarray(self.matrix, dtype)
 
     def _recipe(self) -> tuple[Any, tuple[Floats, ...], dict[str, Any]]:
-        """Return the public callable, and its arguments, that build it again but for `dtype`."""
+        """Return the public constructor and the arguments that rebuild it, apart from `dtype`."""
         cls = type(self)
         if self.form is MATRIX and self.valid and not self._is_by_entries():
             keywords = {}

@@ -38,14 +38,14 @@ def lower(rows: Floats) -> Floats:
 
 
 def rotate(rows: Floats, v: Floats) -> Floats:
-    """Return a whitened vector in the basis where `rows` become `lower`, and zeros after it."""
+    """Rotate a whitened vector into the basis in which `rows` becomes ``[lower(rows), 0]``."""
     basis, upper = np.linalg.qr(rows.mT, mode="complete")
     basis[..., : rows.shape[-2]] *= _signs(upper)
     return _times(basis.mT, v)
 
 
 class _Map:
-    """The base of the maps. Of a stack of multiples, they map only the stored matrix."""
+    """The base of the maps. For `Multiples`, they map the stored matrix and scale the result."""
 
     cov: Covariance
 
@@ -143,7 +143,7 @@ class Regression(_Map):
         return whitened, lengths / self._factor[0] if self._factor else lengths
 
     def predict(self, whitened: Floats) -> Floats:
-        """Return the mean of the rest, less their centre, from what `observe` gave."""
+        """Return the conditional mean of `rest` minus its location, from `observe`'s result."""
         return _times(self._gain, whitened[..., : self._gain.shape[-1]])
 
     def rotate(self, v: Floats) -> Floats:

@@ -59,10 +59,10 @@ NO_DENSITY = {
         header.INHERITED: "has eigenvalues that are lost in rounding",
     }.items()
 }
-"""The message for each state that has none."""
+"""The message for each state in which a matrix has no density."""
 
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else 2**62
-"""The machine's bytes. A system that overcommits grants more, and then kills the process."""
+"""Physical memory in bytes. Under overcommit, a larger allocation succeeds and is then killed."""
 _BRIEF = 400  # a smaller matrix is factored too quickly to be worth releasing the GIL for
 _ENTRY_ROUNDING = 2.0**-23  # about the most that rounding to float32 moves a lone null eigenvalue
 
@@ -76,7 +76,7 @@ class TooLarge(MemoryError, ValueError):
 
 
 def require_room(shape: tuple[int, ...]) -> None:
-    """Refuse matrices that cannot fit in memory, with the copy that making them takes."""
+    """Raise `TooLarge` unless memory can hold this shape twice: the result and a working copy."""
     if 2 * (size := 8 * math.prod(shape)) > MEMORY:
         raise TooLarge(
             f"a dense matrix of shape {shape} takes {size / 1e9:,.0f} GB, too much for this"
@@ -104,7 +104,7 @@ def dimensions(packed: NDArray[Any]) -> tuple[int, int]:
 
 
 def packer(model: NDArray[Any], singular: str) -> Callable[[NDArray[Any]], Any] | None:
-    """Return a quick `pack` for matrices like `model`. It gives None unless full rank is clear."""
+    """Return a fast `pack` for matrices like `model`. It gives None if the rank is in doubt."""
     if model.dtype is not F64 or model.ndim != 2 or len(model) >= _BRIEF:
         return None
     entry, size = _entry(MATRIX), dense_layout.length(len(model))
@@ -147,7 +147,10 @@ def run(function: Any, name: str, batch: tuple[int, ...], *operands: tuple[Slot,
 
 
 def pack(form: Form, given: NDArray[Any], name: str, as_spark: bool) -> tuple[NDArray[Any], bool]:
-    """Check and factor a matrix or a stack, called `name`. Tell too if it is surely definite."""
+    """Check and factor a matrix or a stack. Errors call it `name`.
+
+    Return the packed array, and whether every matrix is already known to be positive definite.
+    """
     shape = given.shape
     if (
         len(shape) < form.rank

@@ -1,4 +1,4 @@
-"""The register of forms: each way to give a covariance, with the structure that stores it.
+"""The registry of forms: each way to give a covariance, with the structure that stores it.
 
 `nbdist.kernels.covariance.protocol` says what a structure supplies. To add one, give it a `Form`
 here, list that in `FORMS`, and give `Covariance` the class method that the form names.
@@ -39,7 +39,7 @@ class Form:
     split: Any = _unchanged
     """The kernel that undoes `join`, also for a gradient."""
 
-    # A variant of a form reads the same matrix in another way.
+    # The fields below define variants, which pass the same matrix to kernels in another way.
     reader: Any = None
     """The kernel that stands in for the structure's `unpack`."""
     slots: tuple[tuple[str, Slot], ...] = (("", FACTOR),)
@@ -47,7 +47,7 @@ class Form:
     base: "Form | None" = None
     """For a matrix times a number, the matrix's own form."""
     only_for: tuple[str, ...] = ()
-    """The methods that a variant for calls from Python serves."""
+    """For a variant that only Python calls use, the methods that it supports."""
 
     @property
     def unpack(self) -> Any:
@@ -60,7 +60,7 @@ class Form:
 
     @property
     def plain(self) -> "Form":
-        """The form without a number."""
+        """The form of the unscaled matrix: the inverse of `times_a_number`."""
         return self.base or self
 
     @property
@@ -70,6 +70,7 @@ class Form:
 
     @functools.cached_property
     def times_a_number(self) -> "Form":
+        """The variant for `Multiples`, whose kernels get the packed matrix and a scale factor."""
         slots = *self.slots, ("_factor_", NUMBER)
         return replace(self, reader=scaled.unpacker(self.unpack), slots=slots, base=self)
 
@@ -78,7 +79,10 @@ class Form:
         return {name + suffix: slot for suffix, slot in self.slots}
 
     def width(self, shape: tuple[int, ...]) -> int:
-        """Return k for a given array of that shape: unless it is dense, its columns less one."""
+        """Return k, such as the number of factors, for an input of that shape.
+
+        It is 0 for a dense matrix or a vector, and otherwise the number of columns minus one.
+        """
         return 0 if self.rank == 1 or self.is_dense else shape[-1] - 1
 
     def __reduce__(self) -> Any:

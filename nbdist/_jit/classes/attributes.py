@@ -1,4 +1,4 @@
-"""Which attributes and methods compiled code sees, and what it is told of the rest."""
+"""Resolve attributes and methods in compiled code, with errors for those that need Python."""
 
 import functools
 import inspect
@@ -160,7 +160,7 @@ def _part(whole: DistributionType, name: str) -> Call:
 
 
 def support_of(dist: DistributionType, support: Domain) -> Call:
-    """Return the call that gives a support, with any ends that it names from the distribution."""
+    """Return the call that reads `support`, with named bounds filled in from the parameters."""
     ty = DomainType(support.template())
     if dist.batch_ndim and dist.kind.ends:
         raise errors.TypingError("pick one distribution of the batch first: write dist[i].support")
@@ -210,7 +210,7 @@ def python_only(owner: type, name: str) -> Any:
 
 
 def refuse_override(family: Any, name: str) -> None:
-    """Refuse an attribute that a user's class defines in Python: ours would differ from it."""
+    """Raise if a user's class overrides `name` in Python, which compiled code would ignore."""
     owner = next((base for base in family.__mro__ if name in vars(base)), None)
     if (
         owner

@@ -24,7 +24,7 @@ from nbdist._jit.scratch import type_cell
 
 @kernel(allocates=True)
 def _room(shape: tuple[int, ...], unit: Real) -> Array:
-    """Return a new array. An empty batch has an element behind it, for a bad index to land on."""
+    """Allocate an array. An empty one gets a hidden element, so an invalid index reads safely."""
     size = least = 1
     for length in shape:
         size, least = size * length, least * max(length, 1)
@@ -159,7 +159,11 @@ class Construction:
         return ty, self.context.make_tuple(self.builder, ty, lengths)
 
     def record(self, key: Any, which: Any) -> None:
-        """Keep the first fault: `which` is 0 for none, 1 for `key`, and 2 for the one after it."""
+        """Record a fault, unless there is one already.
+
+        `which` is a run-time integer: 0 for no fault, 1 for the entry `key` of `Kind.faults`, 2 for
+        the next entry, and so on.
+        """
         builder, earlier = self.builder, self.state["fault"]
         which = (
             builder.trunc(which, earlier.type)

@@ -45,7 +45,7 @@ register_default(ClassType)(models.OpaqueModel)
 
 
 def has_counts(cls: type) -> bool:
-    """Tell whether a class has an integer parameter, whose value as a literal sets a precision."""
+    """Tell whether a class has an integer parameter. A literal's value then affects the dtype."""
     parameters = getattr(cls, "_parameters", {}).values()
     return any(isinstance(each, Parameter) and each.domain.whole for each in parameters)
 
@@ -109,7 +109,7 @@ def construct_like(context: Any, dist: DistributionType, changes: dict[str, type
 
 
 def _describe(name: str, parameter: Any, ty: types.Type) -> tuple[types.Type | None, Any]:
-    """Check an argument's type, and return the precision that it asks for and its detail."""
+    """Check an argument's type. Return the float type it promotes to, and its `Kind` detail."""
     omitted = isinstance(ty, types.Omitted)
     if isinstance(parameter, MatrixParameter) and isinstance(ty, CovarianceType):
         if cause := parameter.refusal(ty.form):

@@ -56,7 +56,7 @@ def density_faults(name: str, singular: str) -> dict[int, str]:
 
 @kernel(allocates=True)
 def with_tables(stack: Array, wanted: bool) -> Array:
-    """Return dense matrices, if `wanted` with the table that rows with missing values need."""
+    """Return packed dense matrices; if `wanted`, with the inverses that missing values need."""
     if not wanted:
         return stack
     size, length = stack.shape[-1], precision.length_with_table(dimension(stack))
@@ -127,7 +127,7 @@ def _sparks_rule(form: Form, real: types.Type) -> Any:
 
 
 def packing_steps(given: Any, form: Form, real: types.Type, ndim: int, singular: str) -> list[Any]:
-    """Return the kernels that turn a parameter, an array or else packed, into the stored stack."""
+    """Return the kernels that, in turn, convert an array or a `Covariance` to the stored stack."""
     as_spark, steps = singular == "spark", []
     if isinstance(given, types.Array):
         pack = packer(MATRIX, given.dtype == types.float32, real, as_spark)
@@ -161,7 +161,7 @@ def over_stack(function: Any, rank: int, ndim: int) -> Any:
 
 @functools.cache
 def given_of(form: Form) -> Any:
-    """Return the kernel that views what a packed covariance was built from."""
+    """Return the kernel that gives a view of the user's input, at the end of a packed array."""
     sizes, is_matrix = form.structure.sizes, form.rank == 2
 
     @wrapping(sizes, tag=is_matrix)

@@ -105,7 +105,7 @@ def _score(ty: DistributionType, bound: Binding, ndim: int, is_array: bool) -> A
 
     @primitive(functools.partial(_type_cells, len(held) - len(arrays)))
     def cells() -> Any:
-        """Return a cell for the value, and one for each number among the parameters."""
+        """Return a scalar accumulator for the value, and one for each scalar parameter."""
 
     @primitive(
         functools.partial(_type_reordered, [held.index(name) for name in kind.score_outputs])

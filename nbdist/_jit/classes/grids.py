@@ -17,7 +17,7 @@ from nbdist._jit.loops.tiles import INTP
 from nbdist._jit.primitives import borrow
 
 _BLOCK = 4096
-_SHORT = 16  # lanes do not run along a last axis under this length, if the one before is longer
+_SHORT = 16  # a shorter last axis is swapped with the one before, if that is longer
 
 
 def shape_type(ndim: int) -> types.Type:
@@ -154,7 +154,7 @@ def _plane(
     index: list[Any],
     in_turn: Any,
 ) -> Any:
-    """Emit the part of an operand at an `index` on all but the last two axes of the batch."""
+    """Emit an operand's view over the last two batch axes, at `index` on the earlier ones."""
 
     def offset(steps: list[Any], start: Any) -> Any:
         return functools.reduce(builder.add, map(builder.mul, index, steps), start)

@@ -23,7 +23,7 @@ from nbdist.kernels.special.elementary import EPSILON, INF, NAN
 
 
 def _precisions(dist: DistributionType, x: types.Type) -> list[types.Type]:
-    # An array of integers is a float64, as in NumPy. A lone one promotes only as a count.
+    # An integer array promotes to float64. An integer scalar promotes only in a discrete family.
     if isinstance(x, types.Array):
         return [dist.real, number_type(x.dtype)]
     return [dist.real, *[precision_of_count(x) if dist.kind.discrete else x] * (x != types.none)]
@@ -55,7 +55,7 @@ def _type_lacks_density(context: Any, dist: DistributionType) -> Call:
 
 @primitive(_type_lacks_density)
 def lacks_density(dist: Any) -> bool:
-    """Tell whether a distribution is not valid, or has only draws."""
+    """Tell whether a distribution is invalid, or has a matrix too degenerate for a density."""
     raise NotImplementedError
 
 
@@ -268,7 +268,7 @@ def sweeper(bound: Binding) -> Any:
 
 @cached
 def batch_of(ndim: int, is_array: bool) -> Any:
-    """Return ``kernel(dist, x)``, the shape of the batch that points with `ndim` axes make."""
+    """Return ``kernel(dist, x)``, which broadcasts x's `ndim` batch axes with `batch_shape`."""
 
     def batch(dist: Any, x: Any) -> tuple[int, ...]:
         if not is_array:
@@ -334,7 +334,7 @@ def _loglik(bound: Binding, ndim: int, is_array: bool, lone: bool) -> Any:
 
 
 def batch_axes(context: Any, dist: DistributionType, method: str, x: types.Type) -> int:
-    """Return how many batch axes `x` has, and refuse what is no point or array of points."""
+    """Return the number of batch axes in `x`. Raise unless it is a point or an array of points."""
     is_array = isinstance(x, types.Array)
     ndim = (x.ndim if is_array else 0) - dist.rank
     if number_type(x.dtype if is_array else x) is None or ndim < 0 or (is_array and not x.ndim):

@@ -1,7 +1,8 @@
 """Carry labels through compiled code, as one integer in the state, so that no type depends on them.
 
-A distribution that goes in and comes out again finds its labels by that token. One that compiled
-code builds has none. If the function had labelled inputs, its order is then marked as unknown.
+The integer is a token, by which a distribution that is passed in and returned finds its labels
+again. One that is built in compiled code has no labels. If the function had labelled inputs, its
+labels are set to `labels.UNKNOWN`, so that matching it by name raises instead of guessing.
 """
 
 import dataclasses
@@ -20,7 +21,7 @@ from nbdist._engine.labelled import LabelledArray
 
 TOKEN = ir.IntType(64)
 NONE, BUILT, LOST = range(3)
-"""The tokens of what came in with no labels, was built from arrays, or from something labelled.
+"""Reserved tokens: passed in unlabelled, built from arrays, and derived from a labelled object.
 
 All others are random, so that those in another process's cached code match nothing. A negative one
 says that a parameter was reordered.
@@ -95,7 +96,7 @@ def _in_globals(library: Any, seen: set[Any]) -> set[int]:
 
 
 def emit_inputs(c: Any) -> Any:
-    """Emit, in a function's wrapper for Python, its arguments and the `_lengths` of its globals."""
+    """Emit the pair of the Python call's arguments and the `_lengths` of the function's globals."""
     function, libraries = c.builder.function, c.context._codelib_stack
     lengths = _in_globals(libraries[-1], set()) if libraries else ()
     constants = c.pyapi.unserialize(c.pyapi.serialize_object(tuple(sorted(lengths))))

@@ -70,14 +70,14 @@ class StateType(types.Type):
         return lent(Call(self.fields[field], lambda _, b, value, *rest: self.get(b, value, field)))
 
     def flatten(self, obj: Any, final: bool = False) -> tuple[Any, ...]:
-        """Return the state of a Python object. Nothing is left to fill in one that is `final`."""
+        """Return a Python object's state tuple, cached. With `final`, lazy tables are computed."""
         # Numba keeps only the address of a large constant, so the object must own its arrays.
         if (key := "_final_state" if final else "_state") not in vars(obj):
             vars(obj)[key] = self.state_of(obj, final)
         return vars(obj)[key]
 
     def flatten_for_gpu(self, obj: Any) -> tuple[Any, ...]:
-        """Return it with all that a GPU reads of each matrix."""
+        """Return the state tuple, with each packed matrix extended by what GPU kernels need."""
         state = dict(zip(self.fields, self.flatten(obj, True), strict=True))
         for name, form in self.forms().items():
             whole = gpu.completed(arrays.clean(state[name], arrays.F64), form)
@@ -89,11 +89,11 @@ class StateType(types.Type):
         return {}
 
     def state_of(self, obj: Any, final: bool) -> tuple[Any, ...]:
-        """Work out what `flatten` keeps."""
+        """Compute the state tuple that `flatten` caches."""
         raise NotImplementedError
 
     def rebuild(self, state: tuple[Any, ...], inputs: Any) -> Any:
-        """Return the Python object for a state, which a function with these inputs returns."""
+        """Build the Python object for a returned state. `inputs` serve to recover its labels."""
         raise NotImplementedError
 
 
@@ -168,15 +168,16 @@ def _field_types(kind: Kind, real: types.Type, ndims: tuple[int, ...]) -> dict[s
 
 
 def throughout(kind: Kind, batch_ndim: int) -> tuple[int, ...]:
-    """Return the `ndims` by which every parameter has all the batch axes."""
+    """Return an `ndims` tuple in which every parameter has all `batch_ndim` batch axes."""
     return (batch_ndim,) * len(kind.parameters)
 
 
 class DistributionType(StateType):
     """The type of a distribution. `ndims` has the number of batch axes that each parameter has.
 
-    A derived field has as many as those that it rests on. With a part, all have all of them. The
-    first item of the state is 0, or else the number of one of the kind's `faults`.
+    A derived field has as many batch axes as the inputs with the most. In a family with parts,
+    every parameter has all the batch axes. The state's first item is the error code: an index into
+    `Kind.faults`, or 0 if valid.
     """
 
     def __init__(

@@ -53,7 +53,7 @@ def _operand_types(slot: Slot, dtype: np.dtype[Any] | None) -> tuple[types.Type,
 
 
 def _emit_operand(context: Any, builder: Any, slot: Slot, ty: Any, value: Any, read: Any) -> Any:
-    """Join an operand with its numbers in the layout, which `read` gives in turn."""
+    """Build an operand from its address and its offset and strides, which `read` takes in turn."""
     if not slot.is_array and slot.role is not Role.STREAM:
         return value
     offset, *steps = read(3)
@@ -145,7 +145,7 @@ _OBJECT = _Object("object")
 
 
 class _Scalar(types.Type):
-    """A float64, and the Python class that is to be called on it for a result."""
+    """A float64 and a Python class, such as `np.float32`. Boxing calls the class on the number."""
 
     state = types.Tuple([_OBJECT, types.float64])
 

@@ -1,4 +1,4 @@
-"""What the engine needs to know about a kernel."""
+"""`Formula`: a kernel, with the role and the number of event axes of each of its operands."""
 
 import enum
 import functools
@@ -39,7 +39,7 @@ class Slot(NamedTuple):
     rank: int = 0
     dense: bool = False
     pooled_from: int = 0
-    """For a matrix's adjoint, the size from which all lanes add to one sum."""
+    """For a matrix's gradient accumulator, the length from which SIMD lanes share one copy."""
 
     @property
     def layout(self) -> str:
@@ -83,8 +83,8 @@ class Counters(NamedTuple):
 NUMBER = Slot(Role.READ)
 VECTOR = Slot(Role.READ, 1)
 MATRIX = Slot(Role.READ, 2)
-FACTOR = Slot(Role.SHARED, 1, dense=True)
-NEW_FACTOR = Slot(Role.WRITE, 1, dense=True)
+FACTOR = Slot(Role.SHARED, 1, dense=True)  # a packed covariance, to read
+NEW_FACTOR = Slot(Role.WRITE, 1, dense=True)  # a packed covariance, to write
 RESULT = Slot(Role.WRITE)
 TOTAL = Slot(Role.ADD)
 WORK = Slot(Role.WORK, 1, dense=True)
@@ -95,5 +95,5 @@ LENGTH = Slot(Role.LENGTH)
 
 @functools.cache
 def formula_of(function: Any, *slots: Slot, heavy: bool = False) -> Formula:
-    """Return the one formula of a kernel with these slots, by which its compiled code is kept."""
+    """Return a cached `Formula`. Compiled code is cached by its identity, so it must be unique."""
     return Formula(function, slots, heavy)

@@ -1,7 +1,8 @@
 """Start Numba's threads without harm to the rest of the process.
 
-Left to itself, that fixes `multiprocessing`'s start method and resets OpenMP's thread count, which
-PyTorch may share. And under GNU OpenMP, it kills any forked child that later runs a `prange`.
+Starting Numba's threading layer has side effects, which are undone here. It locks in
+`multiprocessing`'s start method, and resets OpenMP's thread count, which PyTorch may share. Under
+GNU OpenMP, Numba also kills any forked child that later runs a `prange`.
 """
 
 import ctypes
@@ -13,7 +14,7 @@ import numba
 
 
 def _exporting(symbol: str, *paths: str | None) -> list[ctypes.CDLL]:
-    """Return those of some libraries that reach a symbol. None is the process's global scope."""
+    """Load the libraries at `paths`, and return those with `symbol`. None is the process itself."""
     return [lib for lib in map(ctypes.CDLL, paths) if hasattr(lib, symbol)]
 
 

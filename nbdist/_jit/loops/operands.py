@@ -177,7 +177,7 @@ class Tile(Operand):
 
 
 class Sum(Tile):
-    """An output that is added up in lanes. Unless it varies, its inner axis counts blocks."""
+    """An output accumulated in SIMD lanes. Unless it `varies`, each block has one partial sum."""
 
     def take(self, scratch: ir.Value) -> None:
         super().take(scratch)
@@ -208,10 +208,11 @@ class Sum(Tile):
 
 
 class PooledSum(Sum):
-    """A matrix's adjoint or a stack of them, which the kernel gets as ``(tile, pool, live)``.
+    """A matrix's gradient accumulator, which the kernel gets as ``(tile, pool, live)``.
 
-    A large one has no room in lanes. Its tile is empty, and the kernel adds across the lanes
-    straight to the `pool`, counting those where `live` is 1. Otherwise the pool is empty.
+    A small one has a copy for each lane in `tile`, and `pool` is empty. For a large one that would
+    take too much memory, so `tile` is empty, and the kernel sums over the lanes straight into
+    `pool`. `live` is 1 in the lanes that hold real points, and 0 in the padding.
     """
 
     def argument_type(self) -> types.Type:

@@ -85,7 +85,7 @@ def _emit_task(
             left = builder.sub(stop, at)
             count = smaller(builder, left, INTP(width))
             _emit_point(kernel, operands, context, builder, (row, at, count), fail)
-            # Spare lanes repeat a point, so a ragged step is summed apart from the rest.
+            # Padding lanes repeat a point, so a partly filled step is summed separately.
             ragged_next = builder.icmp_signed("<", left, INTP(2 * width))
             with cgutils.if_unlikely(builder, ragged_next):
                 for each_sum in sums:

@@ -1,11 +1,12 @@
-"""Spread a sweep over threads: Numba's, through the one `prange` loop, wherever that is safe.
+"""Run a loop on several threads: Numba's pool where that is safe, and otherwise our own.
 
-Numba's workqueue layer aborts when two threads enter it, and the other may be the user's. A forked
-child may have lost its parent's pool. There, threads of our own do the work.
+Numba's pool is unsafe in two cases. Its workqueue layer aborts if two threads enter it at once, and
+one of them may be the user's. And a forked child may have lost its parent's pool. In both, a
+`ThreadPoolExecutor` does the work.
 
 Numba's threads wait for each other by spinning. If other work takes a core from one of them, a loop
-of microseconds takes milliseconds. So the loop keeps count of the time that it saves, and once it
-has lost time, calls stay on one thread for a while.
+of microseconds takes milliseconds. So we track the time that threading saves (CPU time minus wall
+time). When that turns negative, calls run on one thread for a while.
 """
 
 import contextlib
@@ -75,7 +76,7 @@ class _Pools:
         return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
     def review(self, saved: int) -> int:
-        """Pause the threads if they have lost time, for longer each time. Return the new count."""
+        """Suspend threading if it has lost time, with exponential backoff. Return the balance."""
         if saved > _MOST_SAVED:
             self.penalty = _FIRST_PENALTY
             return _MOST_SAVED
@@ -100,7 +101,11 @@ if hasattr(os, "register_at_fork"):
 
 @contextlib.contextmanager
 def lend() -> Iterator[tuple[int, int]]:
-    """Hold the threads, and give Numba's pool or 0, and their number: 1 if they are busy."""
+    """Reserve the threads, and yield ``(pool, workers)``.
+
+    `pool` is the address of the `prange` loop, or 0 if that cannot be used. If the threads are busy
+    or suspended, the pair is ``(0, 1)``.
+    """
     pools = _pools
     if time.monotonic_ns() < pools.paused_until or not pools.turn.acquire(blocking=False):
         yield 0, 1

@@ -63,7 +63,7 @@ def each(builder: ir.IRBuilder, stop: ir.Value, start: ir.Value = None) -> Any:
 
 
 def load(builder: ir.IRBuilder, points: Points, width: int) -> ir.Value:
-    """Emit a load of one number a point."""
+    """Emit a load of one number from each point."""
     if width == 1:
         return builder.load(points.pointer(builder, INTP(0)), align=1)
     lanes = ir.VectorType(points.item, width)
@@ -84,7 +84,7 @@ def load(builder: ir.IRBuilder, points: Points, width: int) -> ir.Value:
 
 
 def store(builder: ir.IRBuilder, points: Points, value: ir.Value, add: bool = False) -> None:
-    """Emit a store of, or an addition of, one number a point."""
+    """Emit a store of one number to each point. With `add`, it is added to what is there."""
     first = points.pointer(builder, INTP(0), value.type)
 
     def at_once() -> None:
@@ -103,7 +103,7 @@ def store(builder: ir.IRBuilder, points: Points, value: ir.Value, add: bool = Fa
 
 
 def scatter(builder: ir.IRBuilder, points: Points, lanes: ir.Value, add: bool = False) -> None:
-    """Emit a copy of, or an addition of, the lanes behind a pointer, one at a time."""
+    """Emit a lane-by-lane store of the vector at `lanes`. With `add`, it is added instead."""
     items = builder.bitcast(lanes, points.item.as_pointer())
     for lane in each(builder, points.count):
         value, target = builder.load(builder.gep(items, [lane])), points.pointer(builder, lane)

@@ -34,7 +34,7 @@ def interruptibly(work: Callable[[], T], is_threaded: bool) -> T:
     that `is_threaded` is started from a helper thread, while the main thread only waits.
     """
     if threading.current_thread() is not threading.main_thread():
-        while True:  # stopping the main thread's work also cuts this short, so it is repeated
+        while True:  # a Ctrl-C meant for the main thread aborts this work too, so retry
             before, result = interrupts.stops(), work()
             if interrupts.stops() == before and not before % 2:
                 return result

@@ -1,4 +1,9 @@
-"""Covariance matrices as kernels see them. Start with `protocol`.
+"""Covariance matrices as kernels see them. Start with `protocol`, then `diagonal`.
+
+A matrix is factored once, as ``S = F F.T``. F is its *root*, and ``F^-1`` its *whitener*. These are
+*packed* in one flat array, between a header and the user's input (the *given* array). A *structure*
+is a storage scheme: dense, diagonal or low rank. The *adjoint* is the array in which a gradient is
+accumulated. The Python side is `nbdist._core.covariance`.
 
 | Module | Holds |
 |---|---|

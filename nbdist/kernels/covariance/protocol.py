@@ -5,7 +5,8 @@ flat array. Kernels get that array wrapped in its structure's class, so each cal
 compiling. A family needs only the methods of `Elliptical`, or of `Factored` if its formulas need F
 to be triangular.
 
-A new structure is one module, and a `Form` in `nbdist._core.covariance.structures`. It supplies:
+A new structure is one module here, a `Form` in `nbdist._core.covariance.structures`, and a
+constructor on `Covariance`. The module supplies:
 
 | | Job |
 |---|---|
