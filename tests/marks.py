@@ -7,3 +7,8 @@ def each_row(rows, *quick, others=pytest.mark.slow):
     """Parametrize `row`, and give the mark `others` to the families that are not named."""
     cases = [pytest.param(r, id=r.name, marks=() if r.name in quick else others) for r in rows]
     return pytest.mark.parametrize("row", cases)
+
+
+def each_row_but(rows, *slow):
+    """Parametrize `row`, and mark the named families as slow."""
+    return each_row(rows, *[row.name for row in rows if row.name not in slow])

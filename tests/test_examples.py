@@ -73,6 +73,7 @@ def test_multivariate_probit():
     assert_allclose(draws.std(0), sd, rtol=0.25)
 
 
+@pytest.mark.slow
 def test_normal_inverse_wishart():
     from docs.examples import normal_inverse_wishart as example
 
@@ -101,6 +102,7 @@ def test_skew_regression():
     assert_posterior(example.sample(x, y, 2500), log_density, 19)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 def test_gaussian_process():
     from docs.examples import gaussian_process as example
@@ -162,6 +164,7 @@ def test_larger_than_memory():
     assert_allclose(larger_than_memory.main(50_000_000), exact, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 def test_hierarchical_regression():
     from docs.examples import hierarchical as example
@@ -206,6 +209,7 @@ def test_count_regression():
     assert_posterior(example.sample(X, y, 2500), log_density, 20)
 
 
+@pytest.mark.slow
 def test_mixture_gibbs():
     from docs.examples import mixture_gibbs as example
 

@@ -114,6 +114,7 @@ def test_more_data_than_the_workers_have_memory():
         assert_allclose(np.sort(Mixture.fit(x, k=2, rng=0).proportions), [0.25, 0.75], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_on_a_cluster_of_processes():
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster):

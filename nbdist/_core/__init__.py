@@ -18,6 +18,6 @@ over the array with `nbdist._engine`. Under ``@njit``, `nbdist._jit.classes` use
 | move | a permutation that restores the user's order of labels | `ordering` |
 
 The *rank* of a point or an operand is its number of event axes, not a matrix rank. `parameters` has
-what a class may declare, and `declaration` the names that its kernels may have. `mistakes`
+what a class may declare, and `declaration` the names that its kernels may have. `validation`
 validates both, and `wiring` generates the constructor.
 """

@@ -109,7 +109,9 @@ class _Binder(Source):
         self.name = ("log_density" if fused else "log_weight") if self.is_density else method
         self.function, self.normalises = kind.kernel(self.name), self.is_density and not fused
         self.inlined: list[str] = []
-        self.asked = [*self.requests(self.name), *["log_normalizer"] * self.normalises]
+        self.asked = list(self.requests(self.name))
+        if self.normalises:
+            self.asked.append("log_normalizer")
         uses = self.function.uses
         self.parts = {k: _part(kind, k, rounding, uses) for k in self.asked if k in kind.parts}
         called = [self.function, *map(kind.kernel, callees(kind.family, self.name) + self.inlined)]
@@ -148,7 +150,7 @@ class _Binder(Source):
         """Return the text of a call to one of the family's kernels."""
         function, leads = self.kind.kernel(name), name in methods_of(self.kind.family)
         given = [self.argument(each, function) for each in arguments(function)[leads:]]
-        return self.call(function, *["_x"] * leads, *given)
+        return self.call(function, "_x", *given) if leads else self.call(function, *given)
 
     def argument(self, name: str, function: Any) -> str:
         kind = self.kind
@@ -175,7 +177,7 @@ class _Binder(Source):
             own = [f"_d_{k}" for k in kind.gradients if k.startswith(f"{part}__")]
             return f"({', '.join([weight, *own])},)"
         is_matrix = name.removeprefix("d_") in kind.forms
-        sums = f"_{name}" + "[0]" * is_matrix
+        sums = f"_{name}[0]" if is_matrix else f"_{name}"
         sums = self.call(guards.WeightedSums, sums, "_weight") if self.weighted else sums
         weight = "_weight" if self.weighted else "1.0"
         return self.call(as_adjoint, sums, f"_{name}", weight) if is_matrix else sums
@@ -241,7 +243,7 @@ class _Binder(Source):
             self.lines += [f"{name} = {self.call(zero, '_x')}" for name in ("_value", *others)]
             self.lines += [f"_inside = {inside}", "if _inside:", f"    {call}"]
         else:
-            self.lines += [*[f"_inside = {inside}"] * bool(inside), call]
+            self.lines += [f"_inside = {inside}", call] if inside else [call]
         if inside:
             self.lines.append(
                 f"_value = {self.call(guards.restricted, point, '_inside', '_value')}"
@@ -263,7 +265,9 @@ class _Binder(Source):
             inside = self.call(domains.is_between, "_x", "0.0", "1.0")
             nothing = self.call(like, "_x", self.refer(math.nan))
             result = self.call(select, inside, "_value", nothing)
-        self.lines.append(f"_value = {value}" + f" if {inside} else _x" * (not self.simd))
+        self.lines.append(
+            f"_value = {value}" if self.simd else f"_value = {value} if {inside} else _x"
+        )
         self.lines.append(f"return {result}")
 
     def write_declared(self, value: str) -> None:
@@ -331,7 +335,7 @@ class _Binder(Source):
         )
         if returned and not are_ours(sources_of(self.function)):
             numbers = [k for k, s in kind.gradients.items() if not s.rank and method == "score"]
-            more = f", and then its derivative in {', '.join(numbers)}" * bool(numbers)
+            more = f", and then its derivative in {', '.join(numbers)}" if numbers else ""
             function.duty = f"{self.function.__qualname__} must return one number{more}"
         declared = kind.family._methods.get(method, _PLAIN)
         formula = formula_of(function, *slots.values(), *returned, heavy=declared.heavy)

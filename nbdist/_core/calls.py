@@ -30,8 +30,8 @@ _KEPT = 64  # the most plans cached for each layout, and for each distribution
 _SUMS = ("loglik", "score")
 _OTHER = object()  # the cache key for weights that need converting
 
-Bound = Callable[[Any, Any], Any]
-Plan = Callable[[Family], Bound]
+BoundPlan = Callable[[Any, Any], Any]
+Plan = Callable[[Family], BoundPlan]
 
 
 class Resolved(NamedTuple):
@@ -72,7 +72,7 @@ def resolve(dist: Family, method: str, points: Any, weights: Any = None) -> Reso
         rounding = arrays.rounding(dtype, points, dist)
     stored = dtype
     if dtype is F32 and (is_weak or dist._needs_float64):
-        dtype, rounding = F64, arrays.rounding(F64, dist, *[points] * (not is_weak))
+        dtype, rounding = F64, arrays.rounding(F64, *([dist] if is_weak else [dist, points]))
     return Resolved(bind(dist._kind, method, rounding, weights is not None), shape, dtype, stored)
 
 
@@ -176,7 +176,7 @@ def _with_simpler_forms(dist: Family, method: str, call: Resolved) -> Binding:
     return call.bound
 
 
-def _by_the_number(in_float64: Plan, method: str, dist: Family) -> Bound:
+def _by_the_number(in_float64: Plan, method: str, dist: Family) -> BoundPlan:
     """Evaluate a float32 batch at a Python number: in float32 if that holds the number exactly."""
 
     def at(x: Any, extra: Any) -> Any:
@@ -201,7 +201,7 @@ def _plan_call(dist: Family, method: str, call: Resolved, x: Any, extra: Any) ->
         return pointwise
     entry, number = as_method(bound.formula, dtype, stored), stored.type
 
-    def on_one_point(dist: Family) -> Bound:
+    def on_one_point(dist: Family) -> BoundPlan:
         # The compiled function holds the GIL, so threads can safely share its scratch.
         if dist.valid:
             return functools.partial(entry, number, dist._arguments(bound, dtype))
@@ -306,7 +306,8 @@ def _plan_gradient(dist: Family, call: Resolved) -> Plan:
     shapes, ranks, matrices = [()], [0], []
     for name, slot in kind.gradients.items():
         value = dist._leaf(name)
-        matrices += [(len(shapes), name)] * (name in kind.matrices)
+        if name in kind.matrices:
+            matrices.append((len(shapes), name))
         shapes.append(value.adjoint_shape if name in kind.matrices else np.shape(value))
         ranks.append(slot.rank)
     split = [(i, name) for i, name in matrices if kind.matrices[name][0].join]

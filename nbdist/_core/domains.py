@@ -322,16 +322,35 @@ INTEGER = Domain(kernels.is_whole, "an integer", bounds=_LINE, whole=True)
 COUNT = Domain(_between(*_HALF_LINE, True), "a count", bounds=_HALF_LINE, whole=True)
 
 
-def _of_arrays(name: str, text: str, rank: int, offset: int) -> Domain:
-    maps = [getattr(kernels, f"{prefix}_{name}") for prefix in ("to", "from", "pull_back")]
-    accepts = getattr(kernels, f"is_{name}", None)
+def _of_arrays(accepts: Any, text: str, *maps: Any, rank: int = 2, offset: int = 0) -> Domain:
     return Domain(accepts, text, array_map=ArrayMap(rank, offset, *maps))
 
 
-SIMPLEX = _of_arrays("simplex", "proportions that add up to 1", 1, -1)
-CHOLESKY = _of_arrays("cholesky", "lower triangular with a positive diagonal", 2, 0)
-CORRELATION_CHOLESKY = _of_arrays(
-    "correlation_cholesky", "the Cholesky factor of a correlation matrix", 2, -1
+SIMPLEX = _of_arrays(
+    kernels.is_simplex,
+    "proportions that add up to 1",
+    *(kernels.to_simplex, kernels.from_simplex, kernels.pull_back_simplex),
+    rank=1,
+    offset=-1,
 )
-POSITIVE_DEFINITE = _of_arrays("positive_definite", "symmetric and positive definite", 2, 0)
+CHOLESKY = _of_arrays(
+    kernels.is_cholesky,
+    "lower triangular with a positive diagonal",
+    *(kernels.to_cholesky, kernels.from_cholesky, kernels.pull_back_cholesky),
+)
+CORRELATION_CHOLESKY = _of_arrays(
+    kernels.is_correlation_cholesky,
+    "the Cholesky factor of a correlation matrix",
+    kernels.to_correlation_cholesky,
+    kernels.from_correlation_cholesky,
+    kernels.pull_back_correlation_cholesky,
+    offset=-1,
+)
+POSITIVE_DEFINITE = _of_arrays(
+    None,
+    "symmetric and positive definite",
+    kernels.to_positive_definite,
+    kernels.from_positive_definite,
+    kernels.pull_back_positive_definite,
+)
 """It has no `accepts` test, which would need a factorisation: a family's kernels check it."""

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, dataclass_transform
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbdist._core import declaration, mistakes, ordering, precision, wiring
+from nbdist._core import declaration, ordering, precision, validation, wiring
 from nbdist._core.binding import Binding, bind
 from nbdist._core.covariance import packing
 from nbdist._core.covariance.covariance import Covariance
@@ -87,7 +87,7 @@ class Family(Immutable, metaclass=FamilyType):
     """`dtype`, or None if every parameter is a Python number, which does not promote."""
     _has_python_numbers: bool
     _labels: Labels = {}  # noqa: RUF012 (never changed in place)
-    _moves: tuple[ordering.Move, ...] = ()
+    _moves: tuple[ordering.Permutation, ...] = ()
     """The permutations that restore each parameter's original label order in its gradient."""
     _fault: int = 0
     """The error that compiled code found, as an index into `Kind.faults`; 0 for none."""
@@ -102,11 +102,11 @@ class Family(Immutable, metaclass=FamilyType):
             name: parameter for each in (*bases, own) for name, parameter in each.items()
         }
         # A class with kernels of its own may replace a parameter by a property.
-        for name, value in vars(cls).items() if "kernels" in vars(cls) else ():
-            if isinstance(value, property):
+        for name, value in vars(cls).items():
+            if isinstance(value, property) and "kernels" in vars(cls):
                 cls._parameters.pop(name, None)
         cls._methods = declaration.kernel_methods(cls)
-        mistakes.check(cls, own)
+        validation.check(cls, own)
         wiring.supply_constructor(cls, own)
         fields = [name for name, parameter in cls._parameters.items() if parameter.has_gradient]
         cls.Gradient = collections.namedtuple("Gradient", fields, module=cls.__module__)  # type: ignore[misc]
@@ -136,7 +136,7 @@ class Family(Immutable, metaclass=FamilyType):
     def _build(cls, given: dict[str, Any], known: Labels | None = None) -> Self:
         """Build a distribution from its parameters, bypassing any handwritten constructor."""
         self = object.__new__(cls)
-        self._take(cls._complete(given), known or {})
+        self._validate_and_store(cls._complete(given), known or {})
         return self
 
     def _initialize(self, given: dict[str, Any]) -> None:
@@ -148,14 +148,14 @@ class Family(Immutable, metaclass=FamilyType):
                 (value.shape, value.dtype) if cls is np.ndarray else value if cls is str else cls
             )
         if not (plan := _PLANS.get(tuple(key))):
-            self._take(given := self._complete(given), {})
+            self._validate_and_store(given := self._complete(given), {})
             return self._keep_plan(tuple(key), given) if plan is None else None
-        takers, layout = plan
+        validators, layout = plan
         fields, state = {}, self.__dict__
-        for name, take in takers:
-            fields[name] = field = take(given[name])
+        for name, validate in validators:
+            fields[name] = field = validate(given[name])
             if field is None:
-                return self._take(given, {})
+                return self._validate_and_store(given, {})
         state.update(layout)
         state["_fields"], state["_calls"] = fields, {}
         for condition in self.constraints:
@@ -163,24 +163,26 @@ class Family(Immutable, metaclass=FamilyType):
 
     def _keep_plan(self, key: tuple[Any, ...], given: dict[str, Any]) -> None:
         singular = given.get("singular", "raise")
-        takers = [
-            (name, parameter.taker(given[name], singular))
+        validators = [
+            (name, parameter.validator(given[name], singular))
             for name, parameter in self._parameters.items()
         ]
         if len(_PLANS) >= 256:
             _PLANS.clear()
-        usable = len(key) > len(takers) and all(take for _, take in takers)
-        _PLANS[key] = (takers, self._layout(self._values)) if usable else ()
+        usable = len(key) > len(validators) and all(validate for _, validate in validators)
+        _PLANS[key] = (validators, self._layout(self._values)) if usable else ()
 
-    def _take(self, given: dict[str, Any], known: Labels) -> None:
+    def _validate_and_store(self, given: dict[str, Any], known: Labels) -> None:
         """Match, check and store a value for each parameter."""
         if known or any(map(labels.may_have, given.values())):
             self.__dict__["_labels"] = known = dict(known)
-            moves: list[ordering.Move] = []
+            moves: list[ordering.Permutation] = []
             given = match_labels(type(self), known, given, moves)
             self.__dict__["_moves"] = (*self._moves, *moves)
         singular = given.get("singular", "raise")
-        self._hold({name: m.take(given[name], singular) for name, m in self._parameters.items()})
+        self._hold(
+            {name: m.validate(given[name], singular) for name, m in self._parameters.items()}
+        )
         for condition in self.constraints:
             self._require(condition)
 
@@ -260,10 +262,8 @@ class Family(Immutable, metaclass=FamilyType):
             packing.require_room(shape + self._shape_of(name))
         out = np.empty(shape + self._shape_of(name))
         if shape:
-            slots, work = (
-                bound.formula.slots,
-                [bound.work * math.prod(self.event_shape)] * bool(bound.work),
-            )
+            slots = bound.formula.slots
+            work = [bound.work * math.prod(self.event_shape)] if bound.work else []
             fields = [self._field(name) for name in bound.fields]
             fields = [
                 np.asarray(f) if s.is_array else f for f, s in zip(fields, slots, strict=False)
@@ -407,7 +407,7 @@ class Family(Immutable, metaclass=FamilyType):
         values = {name: m.cast(self._values[name], dtype) for name, m in self._parameters.items()}
         other = self._with(values, self._labels)
         if self.valid:
-            other._take(values, self._labels)
+            other._validate_and_store(values, self._labels)
         return other
 
     def _picked(self, batch_shape: tuple[int, ...], index: Any) -> Self:
@@ -449,7 +449,7 @@ class Family(Immutable, metaclass=FamilyType):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "parameters" in state:
-            self._take(self._complete(state["parameters"]), {})
+            self._validate_and_store(self._complete(state["parameters"]), {})
         vars(self)["_labels"] = state.get("labels", self._labels)
         vars(self)["_moves"] = ordering.restored(state.get("moves", ()))
 

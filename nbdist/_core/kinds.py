@@ -201,7 +201,7 @@ class Kind:
                     visit(requests(family, name))
                     order[name] = None
 
-        visit((*["log_normalizer"] * (not self.lazy), *self.ends))
+        visit(self.ends if self.lazy else ("log_normalizer", *self.ends))
         visit(k for k, v in inspect.getmembers_static(family) if isinstance(v, Table))
         visit(name for each in family.constraints for name in arguments(each.accepts))
         for method in (name for name in methods_of(family) if has_kernel(family, name)):
@@ -256,7 +256,7 @@ class Kind:
         details = [getattr(each, "__name__", str(each)) for each in self.details.values() if each]
         shapes = [(k, m.axes, getattr(m, "domain", None)) for k, m in self.parameters.items()]
         mark = digest(version(self.sources), shapes, self.event_axes, self.support, self.faults)
-        unique = "" if ours else f"{id(self):x}" * any(map(callable, self.details.values()))
+        unique = f"{id(self):x}" if not ours and any(map(callable, self.details.values())) else ""
         return f"{family.__module__}.{family.__qualname__}({', '.join(details)})@{mark[:8]}{unique}"
 
     def __repr__(self) -> str:

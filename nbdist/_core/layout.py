@@ -6,14 +6,14 @@ from typing import Any
 from nbdist._core import ordering
 from nbdist._core.covariance.covariance import Covariance
 from nbdist._core.kinds import kind_of
-from nbdist._core.ordering import Move
+from nbdist._core.ordering import Permutation
 from nbdist._core.parameters import Description, MatrixParameter, Parameter, Part
 from nbdist._engine import arrays, labels
 from nbdist._engine.labels import Labels
 
 
 def match_labels(
-    family: Any, known: Labels, given: dict[str, Any], moves: list[Move] | None = None
+    family: Any, known: Labels, given: dict[str, Any], moves: list[Permutation] | None = None
 ) -> dict[str, Any]:
     """Align labelled parameters. Record their labels in `known`, and permutations in `moves`.
 

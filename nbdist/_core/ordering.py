@@ -1,8 +1,7 @@
 """Return each gradient in the order in which its parameter was given.
 
 Labelled parameters, such as pandas series, may list the same labels in different orders. A
-distribution sorts them into one order, and records each permutation as a `Move`, to undo it in the
-gradient.
+distribution sorts them into one order, and records each `Permutation`, to undo it in the gradient.
 """
 
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ from nbdist._engine import arrays, labels
 from nbdist._engine.labelled import with_axes
 
 
-class Move(NamedTuple):
+class Permutation(NamedTuple):
     """How to put one axis of a gradient back in its parameter's order."""
 
     path: tuple[str, ...]
@@ -28,7 +27,7 @@ class Move(NamedTuple):
 
 def matched(
     known: labels.Labels, name: str, value: Any, axes: str, *path: str
-) -> tuple[Any, list[Move]]:
+) -> tuple[Any, list[Permutation]]:
     """Return a parameter in the order of the `known` labels, and the moves that undo that."""
     if type(value) in (list, tuple) and labels.may_have(value):
         items, moves = zip(
@@ -39,12 +38,12 @@ def matched(
         return list(items), moves[0] if len(places) == 1 else []
     orders = labels.match(known, name, value, axes)
     return labels.reorder(arrays.source(value, name), orders) if orders else value, [
-        Move(path, axis, labels.key_of(axis, axes), places)
+        Permutation(path, axis, labels.key_of(axis, axes), places)
         for axis, places in labels.inverse(orders).items()
     ]
 
 
-def under(name: str, moves: Iterable[Move], letter: str) -> list[Move]:
+def under(name: str, moves: Iterable[Permutation], letter: str) -> list[Permutation]:
     """Adapt a `Covariance`'s moves to the parameter `name`, whose axes are called `letter`."""
     return [
         move._replace(path=(name, *move.path), key=letter if move.key == "d" else move.key)
@@ -52,22 +51,22 @@ def under(name: str, moves: Iterable[Move], letter: str) -> list[Move]:
     ]
 
 
-def of_points(moves: Iterable[Move]) -> tuple[Move, ...]:
+def of_points(moves: Iterable[Permutation]) -> tuple[Permutation, ...]:
     """Return the moves on event axes, which are those that survive indexing the batch."""
     return tuple(move for move in moves if isinstance(move.key, str))
 
 
-def plain(moves: Iterable[Move]) -> list[tuple[Any, ...]]:
+def plain(moves: Iterable[Permutation]) -> list[tuple[Any, ...]]:
     """Return moves as a pickle holds them."""
     return [tuple(move) for move in moves]
 
 
-def restored(stored: Iterable[tuple[Any, ...]]) -> tuple[Move, ...]:
+def restored(stored: Iterable[tuple[Any, ...]]) -> tuple[Permutation, ...]:
     """Return the moves that a pickle held."""
-    return tuple(Move(*each) for each in stored)
+    return tuple(Permutation(*each) for each in stored)
 
 
-def moved(gradient: Any, move: Move, known: labels.Labels) -> Any:
+def moved(gradient: Any, move: Permutation, known: labels.Labels) -> Any:
     """Return a gradient with one axis of one array in the given order, and labelled so."""
     if move.path:
         name, inner = move.path[0], move._replace(path=move.path[1:])

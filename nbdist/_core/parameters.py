@@ -65,20 +65,20 @@ class BaseParameter(Generic[Given, Shown]):
     def __set__(self, instance: object, value: Given) -> NoReturn:
         raise AttributeError(f"{type(instance).__name__} is immutable")
 
-    def match(self, known: labels.Labels, value: Any) -> tuple[Any, list[ordering.Move]]:
+    def match(self, known: labels.Labels, value: Any) -> tuple[Any, list[ordering.Permutation]]:
         """Return a value in the order of the `known` labels, and how to undo that in a gradient."""
         value, moves = ordering.matched(known, self.name, value, self.axes, self.name)
         return value, moves if self.has_gradient else []
 
-    def take(self, value: Any, singular: str) -> Any:
+    def validate(self, value: Any, singular: str) -> Any:
         """Check what the constructor got, and return what is stored."""
         raise NotImplementedError
 
-    def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
-        """Return a fast version of `take` for values with the type, shape and dtype of `value`.
+    def validator(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
+        """Return a fast version of `validate` for values with the type, shape and dtype of `value`.
 
-        That function returns the field, or None if the value needs the full checks of `take`. This
-        method returns None if there is no fast version.
+        That function returns the field, or None if the value needs the full checks of `validate`.
+        This method returns None if there is no fast version.
         """
         return None
 
@@ -99,7 +99,7 @@ class BaseParameter(Generic[Given, Shown]):
         return value
 
     def cast(self, value: Any, dtype: np.dtype[Any]) -> Any:
-        """Return the value in another precision. The caller validates it again with `take`."""
+        """Return the value in another precision. The caller validates it again with `validate`."""
         return value
 
 
@@ -135,7 +135,7 @@ class Parameter(BaseParameter[ArrayLike, Floats]):
         self.domain, self.axes, self.slot = domain, axes, Slot(Role.READ, len(axes))
         self.has_gradient, self._accepts = not domain.whole, domain.accepts
 
-    def take(self, value: Any, singular: str) -> Any:
+    def validate(self, value: Any, singular: str) -> Any:
         # A Python float stays one, so that it does not promote.
         if type(value) in arrays.PYTHON_NUMBERS and not self.axes and self._accepts(float(value)):
             return float(value)
@@ -147,10 +147,10 @@ class Parameter(BaseParameter[ArrayLike, Floats]):
         self.domain.require(stored, self.name)
         return stored if stored.ndim else stored[()]
 
-    def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
+    def validator(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
         kind, accepts = type(value), self._accepts
         if kind in arrays.NUMBERS:
-            number = float if kind in arrays.PYTHON_NUMBERS else type(self.take(value, ""))
+            number = float if kind in arrays.PYTHON_NUMBERS else type(self.validate(value, ""))
             if kind is float:
                 return lambda value: value if accepts(value) else None
             return lambda value: number(value) if accepts(float(value)) else None
@@ -159,7 +159,7 @@ class Parameter(BaseParameter[ArrayLike, Floats]):
         if value.dtype is F64 and self.domain is REAL and value.ndim == 1 and len(value) <= 32:
             # NumPy's own tests take ten times as long.
             return lambda value: value.copy() if math.isfinite(sum(value.tolist())) else None
-        return lambda value: self.take(value, "")
+        return lambda value: self.validate(value, "")
 
     def describe(self, value: Any) -> tuple[Any, ...]:
         return () if type(value) is float else (value.shape, value.dtype)
@@ -188,8 +188,8 @@ class Parameter(BaseParameter[ArrayLike, Floats]):
 class Bound(Parameter):
     """Declares a vector of bounds that may be a scalar. In Python, the family broadcasts it."""
 
-    def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
-        return super().taker(value, singular) if np.ndim(value) else None
+    def validator(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
+        return super().validator(value, singular) if np.ndim(value) else None
 
 
 class MatrixParameter(BaseParameter[ArrayLike | Covariance, Floats]):
@@ -218,14 +218,14 @@ class MatrixParameter(BaseParameter[ArrayLike | Covariance, Floats]):
         structure = form.method.removeprefix("from_").replace("_", " ")
         return f"{self.name} cannot be of {structure} in this family: pass its matrix"
 
-    def take(self, value: Any, singular: str) -> Covariance:
+    def validate(self, value: Any, singular: str) -> Covariance:
         if isinstance(value, Covariance) and not self.elliptical:
             if cause := self.refusal(value.form):
                 raise ValueError(cause)
             value = value.whole()
         return Covariance.of(value, self.name, singular)
 
-    def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
+    def validator(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
         return packing.packer(value, singular) if type(value) is np.ndarray else None
 
     def describe(self, value: Covariance) -> tuple[Any, ...]:
@@ -258,7 +258,7 @@ class Dimension(BaseParameter[int, int]):
 
     slot = LENGTH
 
-    def take(self, value: Any, singular: str) -> int:
+    def validate(self, value: Any, singular: str) -> int:
         if not hasattr(value, "__index__") or np.ndim(value) or value < 1:
             raise ValueError(f"{self.name} must be a positive integer, not {value!r}")
         return operator.index(value)
@@ -289,7 +289,7 @@ class Part(BaseParameter[Any, Any]):
             raise TypeError(f"a part has at most one axis, not {axis!r}")
         self.axes = axis
 
-    def take(self, value: Any, singular: str) -> Any:
+    def validate(self, value: Any, singular: str) -> Any:
         if not hasattr(value, "_kind"):
             raise TypeError(f"{self.name} must be a distribution, not {type(value).__name__}")
         if len(value.batch_shape) < len(self.axes) or 0 in value.batch_shape[-1:] * len(self.axes):
@@ -326,7 +326,7 @@ class ScoredPart(Part):
 class Function(BaseParameter[Callable[..., Any], Callable[..., Any]]):
     """Declares a parameter that is an ``@njit`` function. Kernels are compiled for each."""
 
-    def take(self, value: Any, singular: str) -> Any:
+    def validate(self, value: Any, singular: str) -> Any:
         if not callable(value):
             raise TypeError(f"{self.name} must be a function, not {type(value).__name__}")
         return jitted(value)
@@ -339,12 +339,12 @@ class Singular(BaseParameter[str, str]):
         super().__init__(default=default)
         self.choices = (default, *others)
 
-    def take(self, value: Any, singular: str) -> str:
+    def validate(self, value: Any, singular: str) -> str:
         if value not in self.choices:
             raise ValueError(f"singular must be one of {self.choices}, not {value!r}")
         return value
 
-    def taker(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
+    def validator(self, value: Any, singular: str) -> Callable[[Any], Any] | None:
         return str if type(value) is str else None
 
 

@@ -48,7 +48,11 @@ def _add_score(kind: Kind, bound: Any, simd: bool) -> Any:
         else:
             (arrays if slot.rank else numbers).append(f"{own}[min(k, len({own}) - 1)]")
     weight = source.call(weighted, "sums[0]", source.call(like, "sums[0]", "responsibility"))
-    args = [*_fields(source, kind, bound, "one", "x"), *arrays, *["self.work"] * bool(bound.work)]
+    args = [
+        *_fields(source, kind, bound, "one", "x"),
+        *arrays,
+        *(["self.work"] if bound.work else []),
+    ]
     source.lines += [
         "one = self[k]",
         f"found = {source.call(bound.formula.function, 'x', weight, *args)}",
@@ -94,7 +98,10 @@ def part_class(kind: Kind, bindings: tuple[tuple[str, Any], ...], stacked: bool)
     if stacked:
         source = Source()
         # A field that the components share has length 1.
-        picks = [f"self.{k}" + f"[min(k, len(self.{k}) - 1)]" * kind.varies(k) for k in kind.fields]
+        picks = [
+            f"self.{k}[min(k, len(self.{k}) - 1)]" if kind.varies(k) else f"self.{k}"
+            for k in kind.fields
+        ]
         one = part_class(kind, bindings, False)
         source.lines.append(
             f"return {source.call(one, *picks, 'self.work', 'self.place + 256 * k')}"
@@ -108,7 +115,8 @@ def part_class(kind: Kind, bindings: tuple[tuple[str, Any], ...], stacked: bool)
             continue
         source = Source()
         args = _fields(source, kind, bound, "self", "x.unit" if method == "draw" else "x")
-        args += ["out"] * bound.takes_out + ["self.work"] * bool(bound.work)
+        args += ["out"] if bound.takes_out else []
+        args += ["self.work"] if bound.work else []
         lead, more = "x", []
         if method == "draw":
             lead, more = source.call(random.branch, "x", "self.place", "n"), ["n=0"]

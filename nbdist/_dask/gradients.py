@@ -6,7 +6,6 @@ import dask
 import dask.array as da
 import numpy as np
 
-from nbdist._core.covariance.structures import LowRankGradient
 from nbdist._dask import blocks
 
 
@@ -20,8 +19,8 @@ def _block_gradient(
     value, parts = some.loglik_and_grad(blocks.as_given(block, narrowest), weights)
     partials = [value]
     for part, (shape, rank) in zip(parts, _gradient_shapes(whole), strict=True):
-        if isinstance(part, LowRankGradient):
-            part = np.concatenate([part.factor, part.diagonal[..., None]], -1)
+        if isinstance(part, tuple):  # a form that is given as a matrix and a vector
+            part = np.concatenate([part[0], part[1][..., None]], -1)
         # Indexing broadcast the parameters, so that is summed away again.
         batch = shape[: len(shape) - rank]
         own = index[len(index) - len(batch) :] if batch else ()

@@ -97,7 +97,7 @@ def _checked(family: Any, lengths: dict[str, int], given: Values) -> Values:
     }
     for name, value in given.items():
         parameter = parameters[name]
-        value = parameter.take(value, "subspace" if "subspace" in modes else "raise")
+        value = parameter.validate(value, "subspace" if "subspace" in modes else "raise")
         shape = (parameter.describe(value) or [()])[0]
         axes = zip(parameter.axes, shape[-len(parameter.axes) :], strict=False)
         wanted = tuple(lengths.get(axis, n) for axis, n in axes)

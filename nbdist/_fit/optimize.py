@@ -55,7 +55,7 @@ class Variable(NamedTuple):
         """Return a Cholesky factor that starts at `L`."""
         return cls(np.zeros(len(L) * (len(L) + 1) // 2), CHOLESKY, left=L)
 
-    def at(self, u: Floats) -> tuple[Any, PullBack]:
+    def constrain(self, u: Floats) -> tuple[Any, PullBack]:
         """Return the parameter, and its pull-back."""
         domain, left, right = self.domain, self.left, self.right
         x = u if domain is REAL else domain.constrain(u)[0]
@@ -84,7 +84,7 @@ class Shape(NamedTuple):
         lower, upper = sorted(math.asinh(limit**power) for limit in (lowest, highest))
         return cls(np.arcsinh(value**power).clip(lower, upper), (lower, upper), power)
 
-    def at(self, u: Floats) -> tuple[Any, PullBack]:
+    def constrain(self, u: Floats) -> tuple[Any, PullBack]:
         """Return the parameter, and its pull-back."""
         sinh, power = np.sinh(u), self.power
         return sinh**power, lambda g: g * np.cosh(u) * (power * sinh ** (power - 1))
@@ -106,17 +106,17 @@ class Coordinates:
         self.start = np.concatenate([each.start for each in variables.values()], axis=None)
         self.bounds = np.array([variables[name].bounds for name in self.names])
 
-    def at(self, u: Floats) -> tuple[Values, PullBack]:
+    def constrain(self, u: Floats) -> tuple[Values, PullBack]:
         """Return the parameters, and the pull-back of their gradients by name."""
         values, pull_backs = {}, {}
         for name, variable in self._variables.items():
             own = u[self._slices[name]].reshape(variable.start.shape)
-            values[name], pull_backs[name] = variable.at(own)
+            values[name], pull_backs[name] = variable.constrain(own)
         return values, lambda g: np.concatenate([f(g[k]) for k, f in pull_backs.items()], axis=None)
 
     def values(self, u: Floats) -> Values:
         """Return the parameters."""
-        return self.at(u)[0]
+        return self.constrain(u)[0]
 
 
 class Optimum(NamedTuple):
@@ -134,7 +134,7 @@ def _quasi_newton(objective: Objective, space: Coordinates, rough: bool) -> tupl
     def loss(u: Floats) -> tuple[float, Floats]:
         progress.advance()
         try:
-            values, pull_back = space.at(u)
+            values, pull_back = space.constrain(u)
             value, gradients = objective(values)
         except ValueError:  # a trial step overflowed
             return _INVALID, np.zeros_like(u)

@@ -129,7 +129,7 @@ def ran(result: float) -> bool:
 
 
 @kernel(allocates=True)
-def insist(result: float) -> float:
+def must_run(result: float) -> float:
     """Return a deferred function's result, and raise if it did not run."""
     if not ran(result):
         raise MemoryError("nbdist ran out of memory for a matrix, or was interrupted")

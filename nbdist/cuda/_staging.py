@@ -27,7 +27,7 @@ class _Slot(NamedTuple):
     event: Any
 
 
-class _Shelf:
+class _BufferPool:
     """A pool of buffers of one size on one device. Allocating would synchronise the GPU."""
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class _Shelf:
             return self.returned.popleft()
 
 
-_shelves: dict[tuple[int, int], _Shelf] = collections.defaultdict(_Shelf)
+_pools: dict[tuple[int, int], _BufferPool] = collections.defaultdict(_BufferPool)
 _keeper, _local = futures.ThreadPoolExecutor(1, "nbdist"), threading.local()
 
 
@@ -80,9 +80,9 @@ class Staged:
             self._copies = [upload(each) for each in arrays]
             self.addresses = [_address(each) for each in self._copies]
         elif size:
-            shelf = _shelves[device, room := max(1 << (size - 1).bit_length(), _LEAST)]
-            self._slot = slot = shelf.take(room)
-            weakref.finalize(self, shelf.returned.append, slot)
+            pool = _pools[device, room := max(1 << (size - 1).bit_length(), _LEAST)]
+            self._slot = slot = pool.take(room)
+            weakref.finalize(self, pool.returned.append, slot)
             if not blank:
                 for each, start in zip(arrays, starts, strict=False):
                     np.ndarray(each.shape, each.dtype, slot.host, start)[...] = each

@@ -21,7 +21,7 @@ from nbdist._jit import (
     view,
     zero,
 )
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.interrupts import interrupted
 from nbdist._jit.lanes import numbers
 from nbdist.kernels import random
@@ -78,7 +78,7 @@ def ordered(lower: Array, upper: Array) -> bool:
 def _pilot_rate(plan: Array, log_bound: Real) -> Real:
     """Return the rate of acceptance in a pilot sample."""
     logs, directions = np.zeros(_PILOT_POINTS), sobol.scrambled(len(plan), 0)[0]
-    insist(weights.in_float64(plan, proposal.NORMAL, directions, 0, logs, np.zeros((0, 0))))
+    must_run(weights.in_float64(plan, proposal.NORMAL, directions, 0, logs, np.zeros((0, 0))))
     return rqmc.sum_weights(logs, log_bound) / _PILOT_POINTS
 
 
@@ -86,7 +86,7 @@ def _pilot_rate(plan: Array, log_bound: Real) -> Real:
 def _write_plan(constraints: Array, out: Array) -> Real:
     d = len(constraints)
     rows = new_constraints(d, d)
-    if not insist(reordering.reorder(contiguous(constraints), strong(0.0), -1, rows)):
+    if not must_run(reordering.reorder(contiguous(constraints), strong(0.0), -1, rows)):
         return strong(0.0)
     log_bound, log_rate = tilting.tilt(rows, strong(1.0), strong(1e-9))
     rate = exp(log_rate)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import nbdist
+from tests.marks import each_row
 from tests.table import CDF_GROUP, CONFINED
 
 discrete = pytest.mark.parametrize(
@@ -94,6 +95,7 @@ def test_quantiles_invert_the_cdf(row):
         assert_array_equal(dist.ppf([0, -0.1, np.nan]), [0, np.nan, np.nan])
 
 
+@each_row(CONFINED, "Dirichlet", "Poisson", "Categorical")
 def test_compiled_code_agrees(row, dist, x):
     cls, is_discrete = numba.njit(row.build) if row.build else row.cls, row.has("pmf")
 

@@ -6,6 +6,7 @@ import pytest
 from numba.core.runtime import _nrt_python, rtsys
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.marks import each_row_but
 from tests.table import CDF_GROUP, TABLE
 
 
@@ -35,7 +36,18 @@ def checked(dist):
     return dist.support, bool(dist)
 
 
-def test_members_match_python(dist, x):
+@each_row_but(
+    TABLE,
+    "ExtendedSkewNormal",
+    "UESN",
+    "MultivariateExtendedSkewNormal",
+    "MatrixT",
+    "InverseWishart",
+    "MESN",
+    "MatrixNormal",
+    "Wishart",
+)
+def test_methods_match_python(dist, x):
     names = "logpdf", "pdf", "log_weight", "grad_logpdf"
     for name, got in zip(names, score(dist, x), strict=True):
         assert_array_equal(got, getattr(dist, name)(x)[0])

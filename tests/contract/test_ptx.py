@@ -71,7 +71,13 @@ def test_confined_families_assemble(row, x, tmp_path):
     assert not float64_instructions(ptx)
 
 
-@pytest.mark.parametrize("structure", STRUCTURES)
+@pytest.mark.parametrize(
+    "structure",
+    [
+        pytest.param(k, marks=pytest.mark.slow) if k.startswith("multiples") else k
+        for k in STRUCTURES
+    ],
+)
 def test_covariance_structures_assemble(structure, tmp_path):
     batch, x = STRUCTURES[structure]().astype(np.float32), np.empty((1, 1), np.float32)
     ptx = compile_ptx(multivariate_kernel, batch, x, x, x[0])

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import nbdist
-from tests.table import CDF_GROUP
+from tests.marks import each_row_but
+from tests.table import CDF_GROUP, TABLE
 
 
 def test_shapes_are_never_squeezed(dist, x):
@@ -65,6 +66,14 @@ def test_each_parameter_may_differ_by_row(row, x):
         assert_allclose(each[::2], row.make().logpdf(x[::2]), rtol=1e-13)
 
 
+@each_row_but(
+    TABLE,
+    "ExtendedSkewNormal",
+    "UESN",
+    "MultivariateExtendedSkewNormal",
+    "MatrixT",
+    "InverseWishart",
+)
 def test_float32_stays_float32(row, dist, x):
     single, points = dist.astype(np.float32), x.astype(np.float32)
     assert single.logpdf(points).dtype == single.mean.dtype == np.float32

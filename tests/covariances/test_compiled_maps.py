@@ -35,9 +35,12 @@ def matrices(rng, d):
 @pytest.mark.parametrize(
     ("case", "df", "dtype"),
     [
-        *[(case, None, np.float64) for case in ("matrix", "singular", "cholesky", "diagonal")],
-        *[(case, 5.0, np.float64) for case in ("matrix", "singular", "low rank")],
-        *[(case, None, np.float32) for case in ("matrix", "singular")],
+        *[(case, None, np.float64) for case in ("matrix", "singular", "cholesky")],
+        *[(case, 5.0, np.float64) for case in ("matrix", "singular")],
+        pytest.param("diagonal", None, np.float64, marks=pytest.mark.slow),
+        pytest.param("low rank", 5.0, np.float64, marks=pytest.mark.slow),
+        pytest.param("matrix", None, np.float32, marks=pytest.mark.slow),
+        pytest.param("singular", None, np.float32, marks=pytest.mark.slow),
     ],
 )
 @pytest.mark.parametrize("d", [6, 40])
@@ -57,6 +60,7 @@ def test_they_are_pythons(case, df, dtype, d, rng):
         )
 
 
+@pytest.mark.slow
 def test_ways_to_name_coordinates():
     @numba.njit
     def run(dist):

@@ -83,7 +83,7 @@ def check(launch, dtype, folder, sums=False):
     return ptx
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 def test_each_kind_of_array_kernel(dtype, launches, tmp_path):
     dist, batch = (
         ROWS["MultivariateNormal"].make().astype(dtype),

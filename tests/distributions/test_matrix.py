@@ -189,6 +189,7 @@ def test_a_determinant_may_overflow():
     assert_allclose(dist.log_weight(x), -116 * 110 * np.log(901), rtol=1e-14)
 
 
+@pytest.mark.slow
 @both_ways
 @pytest.mark.parametrize("family", [MatrixNormal, MatrixT])
 def test_every_form_of_a_matrix_gives_the_same(family, shape, rng):

@@ -314,6 +314,7 @@ def test_cuda_without_the_extra():
     assert "install nbdist with its [cuda] extra" in run("-c", textwrap.dedent(script))
 
 
+@pytest.mark.slow
 def test_cuda_simulator():
     run("-m", "pytest", "-qx", "-m", "not slow", "tests/cuda/simulated.py", NUMBA_ENABLE_CUDASIM=1)
 

@@ -75,7 +75,7 @@ class Covariance(Immutable):
     """The precision that the matrix came in, which decided its rank."""
     labels: Labels = {}  # noqa: RUF012 (never changed in place)
     """The labels of the coordinates, under the key "d", and of the batch axes."""
-    moves: tuple[ordering.Move, ...] = ()
+    moves: tuple[ordering.Permutation, ...] = ()
     """The permutations that restore the input's label order in the gradient."""
 
     def __init__(self, matrix: ArrayLike) -> None:
@@ -264,7 +264,7 @@ class Covariance(Immutable):
         vars(other).update({name: getattr(self, name) for name in ("packed", *_FACTS)} | changes)
         return other
 
-    def labelled(self, known: Labels, moves: Sequence[ordering.Move] = ()) -> Self:
+    def labelled(self, known: Labels, moves: Sequence[ordering.Permutation] = ()) -> Self:
         """Return it with other labels."""
         other = self._replace()
         vars(other).update(labels=known, moves=tuple(moves))
@@ -554,7 +554,11 @@ class Multiples(Covariance):
     _times: Floats
 
     def __init__(
-        self, base: Covariance, factor: Floats, known: Labels, moves: tuple[ordering.Move, ...]
+        self,
+        base: Covariance,
+        factor: Floats,
+        known: Labels,
+        moves: tuple[ordering.Permutation, ...],
     ) -> None:
         vars(self).update({name: getattr(base, name) for name in _FACTS})
         base = base.labelled({}) if base.labels else base

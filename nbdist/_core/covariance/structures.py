@@ -86,11 +86,15 @@ class Form:
         return 0 if self.rank == 1 or self.is_dense else shape[-1] - 1
 
     def __reduce__(self) -> Any:
-        return (getattr, (self.base, "times_a_number")) if self.base else repr(self)
+        return (getattr, (self.base, "times_a_number")) if self.base else (_named, (self.method,))
 
     def __repr__(self) -> str:
         name = self.method.removeprefix("from_").upper()
         return f"SCALED_{name}" if self.base else name
+
+
+def _named(method: str) -> Form:
+    return {form.method: form for form in (*FORMS.values(), SMALL_DEFINITE, IN_LANES)}[method]
 
 
 class LowRankGradient(NamedTuple):

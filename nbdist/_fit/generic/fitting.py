@@ -74,7 +74,7 @@ class _Problem:
 
     def score(self, u: Floats, sample: Sample) -> tuple[float, Floats]:
         """Return the mean log-likelihood from the `score` kernel, and its gradient in `u`."""
-        values, pull_back = self.coordinates.at(u)
+        values, pull_back = self.coordinates.constrain(u)
         loglik, gradients = sample.score(self.build(values))
         return loglik, pull_back(gradients)
 
@@ -100,7 +100,7 @@ class _Problem:
 
     def row_gradients(self, u: Floats) -> tuple[Floats, Floats]:
         """Return the gradients of small groups of rows over their typical sizes, and the sizes."""
-        values, pull_back = self.coordinates.at(u)
+        values, pull_back = self.coordinates.constrain(u)
         dist, rows = self.build(values), self.subsample
         gradients = [
             pull_back(rows.with_x(x).score(dist)[1]) * math.sqrt(len(x))

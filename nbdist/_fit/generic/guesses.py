@@ -68,7 +68,7 @@ def combinations(
                 f" pass a first guess, as in fit(x, start={{'{name}': ...}})"
             )
         if name in start:
-            value = parameter.take(start[name], "raise")
+            value = parameter.validate(start[name], "raise")
             choices.append([getattr(value, "cholesky", value)])
         else:
             guess = _for_array if domain.array_map else _for_numbers

@@ -58,7 +58,7 @@ def _declared_typer(owner: type, name: str) -> Typer | None:
 
     def typer(context: Any, ty: Any, *given: types.Type) -> Call:
         if isinstance(ty, DistributionType) and not method.batches:
-            _require_one(ty, name + "(...)" * inspect.isfunction(getattr(owner, name)))
+            _require_one(ty, f"{name}(...)" if inspect.isfunction(getattr(owner, name)) else name)
         if not is_kernel(method.compiled):
             return method.compiled(context, ty, *given)
         tys = list(map(narrowed, given))  # so that a small literal count does not promote float32

@@ -201,7 +201,9 @@ class Construction:
             function, args = bound.formula.function, list(map(self.field, bound.fields))
             if batch := self.batch_of(bound.fields):
                 out = self.run(_room, self.shape([*batch, *kind.axes_of(name)]), self.unit)
-                work = [(types.intp, builder.mul(size, size.type(bound.work)))] * bool(bound.work)
+                work = (
+                    [(types.intp, builder.mul(size, size.type(bound.work)))] if bound.work else []
+                )
                 tail = [out, *work] if bound.takes_out else [*work, out]
                 self.sweep(bound.formula, batch, *args, *tail)
                 self.state[name] = context.cast(builder, out[1], out[0], ty.fields[name])

@@ -14,7 +14,7 @@ from nbdist._jit.calls import Call, lent, on_cuda, primitive
 from nbdist._jit.classes.types import CovarianceType, get_field
 from nbdist._jit.compiler import call, forward
 from nbdist._jit.decorator import wrapping
-from nbdist._jit.deferred import insist
+from nbdist._jit.deferred import must_run
 from nbdist._jit.overlap import clash, coincide, spans_meet
 from nbdist._jit.primitives import uncounted
 from nbdist._jit.public import number_type
@@ -63,7 +63,7 @@ def with_tables(stack: Array, wanted: bool) -> Array:
     out = np.empty(stack.shape[:-1] + (length,))
     for i in range(stack.size // size):
         cov, copy = view(stack, i * size, (size,)), view(out, i * length, (length,))
-        insist(precision.copy_with_table(cov, copy))
+        must_run(precision.copy_with_table(cov, copy))
     return out.astype(stack.dtype)
 
 
@@ -75,7 +75,7 @@ def finisher(real: types.Type) -> Any:
     @wrapping(packed.invalidate, tag=real, allocates=True)
     def finish(status: Real, d: int, k: int, kept: int, out: Array) -> Array:
         if status != OK:
-            packed.invalidate(insist(status), d, k, kept, out)
+            packed.invalidate(must_run(status), d, k, kept, out)
         if is_float32:
             return out.astype(np.float32)
         return out

@@ -26,7 +26,9 @@ def _precisions(dist: DistributionType, x: types.Type) -> list[types.Type]:
     # An integer array promotes to float64. An integer scalar promotes only in a discrete family.
     if isinstance(x, types.Array):
         return [dist.real, number_type(x.dtype)]
-    return [dist.real, *[precision_of_count(x) if dist.kind.discrete else x] * (x != types.none)]
+    if x == types.none:
+        return [dist.real]
+    return [dist.real, precision_of_count(x) if dist.kind.discrete else x]
 
 
 def _type_unit(context: Any, dist: DistributionType, x: types.Type) -> Call:

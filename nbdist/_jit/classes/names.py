@@ -32,7 +32,7 @@ says that a parameter was reordered.
 class _Record:
     token: int
     known: labels.Labels
-    moves: tuple[ordering.Move, ...]
+    moves: tuple[ordering.Permutation, ...]
     ndim: int
 
 
@@ -40,7 +40,7 @@ _RECORDS: weakref.WeakValueDictionary[int, _Record] = weakref.WeakValueDictionar
 """Each lives as long as its distribution or covariance."""
 
 
-def _described(obj: Any) -> tuple[labels.Labels, tuple[ordering.Move, ...], tuple[int, ...]]:
+def _described(obj: Any) -> tuple[labels.Labels, tuple[ordering.Permutation, ...], tuple[int, ...]]:
     """Return the labels, the moves and the shape of a distribution or a covariance."""
     if isinstance(obj, Covariance):
         return obj.labels, obj.moves, obj.shape
@@ -110,7 +110,7 @@ def emit_inputs(c: Any) -> Any:
 
 def recall(
     token: int, inputs: Any, shape: tuple[int, ...], axes: str
-) -> tuple[labels.Labels, tuple[ordering.Move, ...]]:
+) -> tuple[labels.Labels, tuple[ordering.Permutation, ...]]:
     """Return the labels and the moves of a result, whose last axes have the letters `axes`."""
     if token == NONE:
         return {}, ()

@@ -242,7 +242,7 @@ class Mixture(WithCdf, WithQuantiles):
             self.check()
         return components
 
-    def _take(self, given: dict[str, Any], known: labels.Labels) -> None:
+    def _validate_and_store(self, given: dict[str, Any], known: labels.Labels) -> None:
         own = [None, *labels.of(given["proportions"], "proportions")][-1]
         is_named = -1 in getattr(given["components"], "_labels", [-1])
         if own is not None and not is_named and labels.are_shuffled_numbers(own):
@@ -250,7 +250,7 @@ class Mixture(WithCdf, WithQuantiles):
                 "proportions is labelled by the components' numbers, but not in their order: sort"
                 " it with sort_index(), or pass a plain array to go by position"
             )
-        super()._take(given, known)
+        super()._validate_and_store(given, known)
 
     def _of(self, components: Any, proportions: Any = None) -> Self:
         proportions = self._values["proportions"] if proportions is None else proportions

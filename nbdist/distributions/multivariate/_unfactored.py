@@ -61,7 +61,7 @@ class Unfactored(Covariance):
 class StackParameter(MatrixParameter):
     """Declares a matrix, of which a long stack is held `Unfactored`."""
 
-    def take(self, value: Any, singular: str) -> Covariance:
+    def validate(self, value: Any, singular: str) -> Covariance:
         shape: Any = value.shape if type(value) is np.ndarray and value.dtype is F64 else ()
         if (
             math.prod(shape[:-2]) >= _FEWEST
@@ -73,4 +73,4 @@ class StackParameter(MatrixParameter):
             apply(_CHECK, [value, entries, work, status], status.shape, F64)
             if not status.any():
                 return Unfactored(entries)
-        return super().take(value, singular)
+        return super().validate(value, singular)

@@ -97,7 +97,7 @@ class MultivariateNormal(Elliptical):
         if labels.may_have(h):
             h, more = _H.match(known, h)
             moves += more
-        shift, cov = _H.take(h, "raise"), cov.labelled({}) if known else cov
+        shift, cov = _H.validate(h, "raise"), cov.labelled({}) if known else cov
         if shift.shape[-1] != cov.dimension:
             raise ValueError(f"h has shape {shift.shape}, but P has shape {cov.shape}")
         mean = cov.astype(np.float64).multiply(shift).astype(np.result_type(shift, cov.dtype))

@@ -152,7 +152,7 @@ class TruncatedMultivariateNormal(ContinuousDistribution):
         """Return exact, independent draws. Raise if rejection would accept almost none."""
         return super().rvs(size, rng, out, random_state=random_state)
 
-    def _take(self, given: dict[str, Any], known: Labels) -> None:
+    def _validate_and_store(self, given: dict[str, Any], known: Labels) -> None:
         loc, scale = arrays.floats(given["loc"], "loc"), given["scale"]
         if loc.ndim and loc.shape[-1] > MOST_COORDINATES:
             raise ValueError(f"{TOO_WIDE}, not {loc.shape[-1]}")
@@ -163,7 +163,7 @@ class TruncatedMultivariateNormal(ContinuousDistribution):
                 dtypes = arrays.precision(scale, matrix), arrays.precision(given[name], bound)
                 bounds = np.full(loc.shape[-1], bound, arrays.promote(loc.dtype, *dtypes))
                 given = given | {name: bounds}
-        super()._take(given, known)
+        super()._validate_and_store(given, known)
 
     def _require(self, condition: Domain) -> None:
         lower, upper = np.broadcast_arrays(self._fields["lower"], self._fields["upper"])

@@ -7,7 +7,7 @@ import numpy as np
 
 from nbdist._core.distribution import DiscreteDistribution
 from nbdist._core.domains import Domain
-from nbdist._core.ordering import Move
+from nbdist._core.ordering import Permutation
 from nbdist._core.parameters import Parameter, Table
 from nbdist._engine import arrays, labels
 from nbdist._engine.labelled import LabelledArray, with_axes
@@ -25,7 +25,7 @@ def _is_category(label: Any) -> bool:
 class _Logits(Parameter):
     """Declares the logits, whose labels are the categories themselves."""
 
-    def match(self, known: labels.Labels, value: Any) -> tuple[Any, list[Move]]:
+    def match(self, known: labels.Labels, value: Any) -> tuple[Any, list[Permutation]]:
         if type(value) in (list, tuple):
             items = [self.match(known, item)[0] for item in value]
             return items, []
@@ -47,7 +47,7 @@ class _Logits(Parameter):
         logits[..., places] = given
         axes = [*others[1:], range(logits.shape[-1])]
         logits, moves = super().match(known, with_axes(logits, axes))
-        return logits, [*moves, Move((self.name,), -1, "k", places)]
+        return logits, [*moves, Permutation((self.name,), -1, "k", places)]
 
 
 class Categorical(DiscreteDistribution):

@@ -25,7 +25,8 @@ def warning_text(what: str, error: float, tolerance: float, others: int = 0) -> 
 @callback
 def warn_of_box(error: float, tolerance: float) -> bool:
     """Warn from compiled code. The result is false if a filter makes the warning an error."""
-    warnings.warn(warning_text("the probability of a box", error, tolerance), AccuracyWarning, 3)
+    message = warning_text("the probability of a box", error, tolerance)
+    warnings.warn(message, AccuracyWarning, stacklevel=4)  # past the two frames of `callback`
     return True
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nbdist._jit import Array, Real, kernel, sqrt, strong, view
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.interrupts import interrupted
 from nbdist._jit.scratch import on_stack
 from nbdist.kernels.box import exact, proposal, reordering, selection
@@ -43,7 +43,7 @@ def log_probability(
     """
     error = on_stack(1, df)
     error[0] = 0.0
-    value = insist(_estimate(constraints, df, log_condition, rtol, pool, error))
+    value = must_run(_estimate(constraints, df, log_condition, rtol, pool, error))
     return value, error[0]
 
 
@@ -90,7 +90,7 @@ def _estimate(
         return strong(-INF)
     if has_scale:  # which ties all the blocks together
         value = _of_block(constraints, df, log_condition, rtol, strong(BUDGET), 0, pool, error)
-        return min(insist(value), 0.0)
+        return min(must_run(value), 0.0)
     return _of_independent_blocks(constraints, log_condition, rtol, pool, error)
 
 
@@ -148,7 +148,7 @@ def _of_independent_blocks(
         own_rtol, budget, seed = rtol * sqrt(fraction), BUDGET * fraction, label - 1
         error[0] = 0.0
         value = _of_block(block, strong(INF), condition, own_rtol, budget, seed, pool, error)
-        total += min(insist(value), 0.0)
+        total += min(must_run(value), 0.0)
         squared_error += error[0] * error[0]  # as each block has points of its own
         if interrupted(100 + block.size):
             squared_error = strong(INF)
@@ -175,7 +175,7 @@ def _of_block(
     log_scale = proposal.rescale(constraints, df) if m > 1 else strong(0.0)
     plan = new_constraints(m, min(m, width - HEADER))
     threshold = strong(1e-18) if m == 2 else selection.rank_threshold(rtol)
-    if not insist(reordering.reorder(constraints, threshold, -1, plan)):
+    if not must_run(reordering.reorder(constraints, threshold, -1, plan)):
         error[0] = INF
         return strong(0.0)
     if count_variables(plan) == 1:

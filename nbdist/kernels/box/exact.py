@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbdist._jit import Array, Real, fma, kernel, select, sqrt, strong
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.lanes import lane_sum, load_lanes, numbers, zeros
 from nbdist._jit.scratch import on_stack
 from nbdist.kernels import student_t
@@ -82,11 +82,11 @@ def of_two_normals(plan: Array, log_condition: Real) -> Real:
         s = abs(plan[1, UNIT])
         h, k = plan[0, UPPER], plan[1, UPPER] * s
         most = _REMOTE + 2.0 * max(-min(h, k), 0.0)
-        value = insist(_of_quadrant(min(h, most), min(k, most), plan[1, HEADER] * s, s))
+        value = must_run(_of_quadrant(min(h, most), min(k, most), plan[1, HEADER] * s, s))
         if not log_condition:
             return value
     else:
-        value = insist(_of_rectangle(plan))
+        value = must_run(_of_rectangle(plan))
     if value - log_condition > _NEAR_ONE:
         return log1p(-_outside_rectangle(plan, log_condition))
     return value - log_condition

@@ -6,7 +6,7 @@ The moments are ratios of *sums*: those of the weighted products of ``(*values, 
 import numpy as np
 
 from nbdist._jit import Array, Real, fma, kernel, sqrt, strong
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.interrupts import interrupted
 from nbdist._jit.lanes import lane_sum, load_lanes, wide_zero, width
 from nbdist.kernels.box import common_factor, proposal, rqmc, sobol, weights
@@ -121,7 +121,9 @@ def _integrate(given: Array, log_bound: Real, pairs: bool, out: Array) -> Real:
             for r in range(REPLICATES):
                 if interrupted(CHUNK * cost):
                     return strong(INF)
-                insist(weights.in_float64(plan, proposal.NORMAL, table[r], first, logs, values[:d]))
+                must_run(
+                    weights.in_float64(plan, proposal.NORMAL, table[r], first, logs, values[:d])
+                )
                 _add_points(logs, log_bound, values, pairs, sums[r])
         _write_moments(plan, sums, moments)
         error = _error(sums, moments, pairs, np.zeros(REPLICATES))
@@ -138,7 +140,7 @@ def _with_common_factor(given: Array, pairs: bool, out: Array) -> Real:
     rows, other = np.zeros(plan.shape), np.zeros((d + 1, plan.shape[1] + 1))
     for i in range(d):
         divide_row(plan[i], row_length(plan, i), d, rows[i])
-    if not insist(common_factor.reorder(rows, strong(0.0), other)):
+    if not must_run(common_factor.reorder(rows, strong(0.0), other)):
         return strong(INF)
     fitted = rqmc.new_run(strong(INF), strong(0.0), 0)
     proposal.fit(other, fitted)
@@ -157,11 +159,11 @@ def estimate(plan: Array, log_bound: Real, pairs: bool, out: Array) -> Real:
     The plan has full rank and its tilts. Without `pairs`, which take more points, the entries off
     the diagonal have no meaning. If the plan misses `TOLERANCE`, the common factor is tried too.
     """
-    error = insist(_integrate(plan, log_bound, pairs, out))
+    error = must_run(_integrate(plan, log_bound, pairs, out))
     if error <= TOLERANCE or interrupted(0):
         return error
     other = np.zeros(out.shape)
-    other_error = insist(_with_common_factor(plan, pairs, other))
+    other_error = must_run(_with_common_factor(plan, pairs, other))
     if other_error < error:
         moves.copy(other, out)
     return min(error, other_error)

@@ -10,7 +10,7 @@ A *proposal* is an array with the entries below. The tilts themselves are in the
 import numpy as np
 
 from nbdist._jit import Array, Real, fma, kernel, select, sqrt, strong
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.lanes import add_lanes, load_lanes, wide_zero, width
 from nbdist.kernels.box import tilting
 from nbdist.kernels.box.constraints import TILT, TILT_CHANGE, WIDTH, contiguous, distance
@@ -67,7 +67,7 @@ def rescale(constraints: Array, df: Real) -> Real:
 def fit(plan: Array, proposal: Array) -> None:
     """Write the plan's tilts, and complete a proposal that has `DF`, `LOG_SCALE` and zeros."""
     if is_t(proposal[DF]):
-        insist(_fit_t(plan, proposal[DF], proposal[LOG_SCALE], proposal))
+        must_run(_fit_t(plan, proposal[DF], proposal[LOG_SCALE], proposal))
     else:
         bound = tilting.tilt(plan, strong(1.0), strong(1e-4))[0]
         proposal[MAGNITUDE] = abs(bound)

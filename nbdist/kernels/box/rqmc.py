@@ -8,7 +8,7 @@ point; inner products count too.
 import numpy as np
 
 from nbdist._jit import Array, Real, kernel, sqrt, strong, view
-from nbdist._jit.deferred import deferred, insist, ran
+from nbdist._jit.deferred import deferred, must_run, ran
 from nbdist._jit.interrupts import interrupted
 from nbdist._jit.lanes import lane_sum, load_lanes, wide_zero, width
 from nbdist._jit.scratch import on_stack
@@ -248,5 +248,5 @@ def integrate(given: Array, faces: Array, run: Array, rtol: Real, budget: Real, 
             threads = pool if count * cost >= _THREADED else 0
             share(threads, len(table), _extend, plan, single, faces, table, count, run)
             run[_POINTS] += count
-        insist(_update(run, unseen, floor))
+        must_run(_update(run, unseen, floor))
         run[STEPS] = run[_POINTS] * cost

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nbdist._jit import Array, Real, kernel, sqrt, strong
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.interrupts import interrupted
 from nbdist.kernels.box import common_factor, proposal, union
 from nbdist.kernels.box.constraints import contiguous
@@ -31,7 +31,7 @@ def log_probability(
     """
     near_one = run[STOP_ABOVE] = log_condition + log1p(-sqrt(rtol))
     proposal.fit(plan, run)
-    value = insist(integrate(plan, np.zeros((0, 0)), run, rtol, _TRIAL * budget, pool))
+    value = must_run(integrate(plan, np.zeros((0, 0)), run, rtol, _TRIAL * budget, pool))
     if (run[ERROR] <= rtol and value <= near_one) or interrupted(0):
         return value - log_condition
     return _by_the_best(rows, plan, run, log_condition, rtol, budget, pool)
@@ -63,17 +63,17 @@ def _by_the_best(
     run, near_one, no_faces = first, first[STOP_ABOVE], np.zeros((0, 0))
     if first[ESTIMATE] <= near_one:
         other, rival = np.zeros((len(plan) + 1, plan.shape[1] + 1)), _another(first)
-        if insist(common_factor.reorder(rows, rank_threshold(rtol), other)):
+        if must_run(common_factor.reorder(rows, rank_threshold(rtol), other)):
             proposal.fit(other, rival)
-            insist(integrate(other, no_faces, rival, rtol, 0.25 * _TRIAL * budget, pool))
+            must_run(integrate(other, no_faces, rival, rtol, 0.25 * _TRIAL * budget, pool))
             if _inefficiency(rival) < _inefficiency(first):
                 best, run = other, rival
     value = strong(1.0)
     if run[ESTIMATE] > near_one or (run[ESTIMATE] > log_condition - LOG_2 and rtol < run[ERROR]):
-        value = insist(_by_union(plan, run, log_condition, rtol, budget, pool))
+        value = must_run(_by_union(plan, run, log_condition, rtol, budget, pool))
     if value > 0.0:
         run[STOP_ABOVE] = INF
-        value = insist(integrate(best, no_faces, run, rtol, budget, pool)) - log_condition
+        value = must_run(integrate(best, no_faces, run, rtol, budget, pool)) - log_condition
     first[ERROR] = run[ERROR]
     return value
 
@@ -91,13 +91,15 @@ def _by_union(
         rival[ERROR] = INF if interrupted(0) else 0.0
         return strong(0.0)
     run, loose = _another(rival), sqrt(rtol)
-    outside = exp(insist(integrate(rows, faces, run, loose, _TRIAL * budget, pool)) - log_condition)
+    outside = exp(
+        must_run(integrate(rows, faces, run, loose, _TRIAL * budget, pool)) - log_condition
+    )
     odds = outside / max(1.0 - outside, 1e-3)
     tight = min(loose, rtol / odds)
     if outside > loose:
-        insist(integrate(rows, faces, run, tight, _TRIAL * budget, pool))
+        must_run(integrate(rows, faces, run, tight, _TRIAL * budget, pool))
         if run[ERROR] > tight and odds * _inefficiency(run) > _inefficiency(rival):
             return strong(1.0)
-    outside = exp(insist(integrate(rows, faces, run, tight, budget, pool)) - log_condition)
+    outside = exp(must_run(integrate(rows, faces, run, tight, budget, pool)) - log_condition)
     rival[ERROR] = rtol * run[ERROR] / tight
     return log1p(-min(outside, 1.0))

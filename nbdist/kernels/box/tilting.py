@@ -15,7 +15,7 @@ makes that noise standard. The noise is then reduced in stages.
 import numpy as np
 
 from nbdist._jit import Array, Real, fma, kernel, sqrt, strong, view
-from nbdist._jit.deferred import deferred, insist, ran
+from nbdist._jit.deferred import deferred, must_run, ran
 from nbdist._jit.interrupts import interrupted
 from nbdist._jit.scratch import on_stack
 from nbdist.kernels.box import univariate
@@ -56,7 +56,7 @@ def tilt(plan: Array, scale: Real, tolerance: Real) -> tuple[Real, Real]:
     That is -inf if the method did not converge.
     """
     out = on_stack(2, scale)
-    insist(_tilt(plan, scale, tolerance, out))
+    must_run(_tilt(plan, scale, tolerance, out))
     return out[0], out[1]
 
 
@@ -69,7 +69,7 @@ def _tilt(given: Array, scale: Real, tolerance: Real, out: Array) -> Real:
     previous = strong(NAN)
     for stage in range(_STAGES if count < m else 1):
         if stage:
-            insist(_reduce_noise(plan, scale, gains, point))
+            must_run(_reduce_noise(plan, scale, gains, point))
         bound, out[1] = _minimise(plan, scale, gains, tolerance, point, work)
         out[0] = bound
         if abs(bound - previous) < 0.1:

@@ -12,7 +12,7 @@ where the face's plan puts them.
 import numpy as np
 
 from nbdist._jit import Array, Real, Result, fma, kernel, select, strong, view
-from nbdist._jit.deferred import deferred, insist, ran
+from nbdist._jit.deferred import deferred, must_run, ran
 from nbdist._jit.lanes import numbers, width, zeros_beside
 from nbdist._jit.scratch import acquire, on_stack, release
 from nbdist.kernels.box import proposal, reordering, sobol, weights
@@ -66,7 +66,7 @@ def _with_correlations(plan: Array, log_scale: Real) -> Array:
         divide_row(plan[i], row_length(plan, i), rank, rows[i])
         for j in range(WIDTH + 1):
             rows[i, j] /= exp(log_scale)
-    insist(gram(rows[:, HEADER : HEADER + rank], rows[:, HEADER + rank :]))
+    must_run(gram(rows[:, HEADER : HEADER + rank], rows[:, HEADER + rank :]))
     return rows
 
 
@@ -93,7 +93,7 @@ def find_faces(plan: Array, df: Real, log_scale: Real, log_condition: Real) -> t
         beyond[WIDTH] = INF
         face[_ROW], face[_LATENT] = i, latent
         face[DF], face[LOG_SCALE] = df, proposal.rescale(constraints, df)
-        if not insist(reordering.reorder(constraints, strong(1e-6), -1, _plan_of(face))):
+        if not must_run(reordering.reorder(constraints, strong(1e-6), -1, _plan_of(face))):
             return rows, faces[:0]
         proposal.fit(_plan_of(face), face)
         count += 1

@@ -24,7 +24,7 @@ from nbdist._jit import (
     zero,
 )
 from nbdist._jit.decorator import named
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.scratch import acquire, fresh, release
 from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance import operations, packed
@@ -357,7 +357,7 @@ def _variances(S: Dense, out: Array) -> None:
 
 @operations.precision.register(Dense)
 def _precision(S: Dense, out: Array) -> None:
-    insist(_write_precision(S.packed, out))
+    must_run(_write_precision(S.packed, out))
 
 
 @deferred
@@ -376,7 +376,7 @@ def _write_precision(cov: Array, out: Array) -> Real:
 def gradient_in_matrix(S: Dense, adjoint: Array, out: Array, work: Array) -> None:
     """Write the gradient in S, ``W.T sym(A) W / 2``."""
     if is_large(S.d) or not S.triangular:
-        insist(_gradient_by_blas(_MATRIX, S.packed, adjoint, out))
+        must_run(_gradient_by_blas(_MATRIX, S.packed, adjoint, out))
         return
     A = view(adjoint, 0, (S.d, S.d))
     for j in range(S.d):
@@ -396,7 +396,7 @@ def gradient_in_matrix(S: Dense, adjoint: Array, out: Array, work: Array) -> Non
 def gradient_in_precision(S: Dense, adjoint: Array, out: Array, work: Array) -> None:
     """Write the gradient in the precision, ``-F sym(A) F.T / 2``."""
     if is_large(S.d) or not S.triangular:
-        insist(_gradient_by_blas(_PRECISION, S.packed, adjoint, out))
+        must_run(_gradient_by_blas(_PRECISION, S.packed, adjoint, out))
         return
     A = view(adjoint, 0, (S.d, S.d))
     for i in range(S.d):
@@ -416,7 +416,7 @@ def gradient_in_precision(S: Dense, adjoint: Array, out: Array, work: Array) -> 
 def gradient_in_cholesky(S: Dense, adjoint: Array, out: Array, work: Array) -> None:
     """Write the gradient in the Cholesky factor, the lower triangle of ``W.T A``."""
     if is_large(S.d) or not S.triangular:
-        insist(_gradient_by_blas(_CHOLESKY, S.packed, adjoint, out))
+        must_run(_gradient_by_blas(_CHOLESKY, S.packed, adjoint, out))
         return
     for i in range(S.d):
         for j in range(S.d):
@@ -438,7 +438,7 @@ def _gradient_by_blas(form: int, cov: Array, adjoint: Array, out: Array) -> Real
     if full:
         _unwhiten_gradient(form, np.asarray(cov, np.float64), A)
     else:
-        insist(support.expand_gradient(cov, form == _PRECISION, form == _CHOLESKY, out))
+        must_run(support.expand_gradient(cov, form == _PRECISION, form == _CHOLESKY, out))
     if form == _CHOLESKY:
         moves.clear_upper(out)
     else:

@@ -23,7 +23,7 @@ from nbdist._jit import (
     view,
     zero,
 )
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.scratch import acquire, fresh, on_stack, origin, release
 from nbdist.kernels import random
 from nbdist.kernels.covariance import maps, operations, packed
@@ -302,7 +302,7 @@ def pack(given: Array, is_float32: Real, out: Array) -> Real:
     if not abs(logdet) < INF:
         return NOT_POSITIVE
     more = _by_cholesky(G, L, S.Q)
-    out[LOGDET] = logdet + (insist(_by_reflections(G, order, L, S.Q)) if isnan(more) else more)
+    out[LOGDET] = logdet + (must_run(_by_reflections(G, order, L, S.Q)) if isnan(more) else more)
     if not out[LOGDET] < INF:
         return NOT_POSITIVE
     for i in range(d):
@@ -325,7 +325,7 @@ def pack(given: Array, is_float32: Real, out: Array) -> Real:
 @kernel(allocates=True, work=1)
 def gradient(S: LowRank, adjoint: Array, out: Array, work: Array) -> None:
     """Write the gradient in the factor, and beside it that in the diagonal."""
-    insist(_write_gradient(S.packed, adjoint, out))
+    must_run(_write_gradient(S.packed, adjoint, out))
 
 
 @kernel(allocates=True)
@@ -370,15 +370,15 @@ def _write_gradient(cov: Array, adjoint: Array, out: Array) -> Real:
 @operations.root.register(LowRank)
 def _root(S: LowRank, out: Array) -> None:
     turned = fresh((S.k, S.d))
-    insist(large.multiply(S.coloring, S.Q.T, turned))
-    insist(large.multiply(S.given[:, : S.k], turned, out))
+    must_run(large.multiply(S.coloring, S.Q.T, turned))
+    must_run(large.multiply(S.given[:, : S.k], turned, out))
     for i in range(S.d):
         out[i, i] += 1.0 / S.weights[i]
 
 
 @operations.matrix.register(LowRank)
 def _matrix(S: LowRank, out: Array) -> None:
-    insist(large.gram(S.given[:, : S.k], out))
+    must_run(large.gram(S.given[:, : S.k], out))
     for i in range(S.d):
         out[i, i] += S.given[i, S.k]
 

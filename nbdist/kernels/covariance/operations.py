@@ -3,7 +3,7 @@
 import numpy as np
 
 from nbdist._jit import Array, Real, kernel, strong
-from nbdist._jit.deferred import insist
+from nbdist._jit.deferred import must_run
 from nbdist._jit.scratch import origin
 from nbdist.kernels.covariance.protocol import Elliptical, Factored, generic
 from nbdist.kernels.linalg import large, moves
@@ -61,21 +61,21 @@ def _stored_root(S: Factored, out: Array) -> None:
 def cholesky(S: Elliptical, out: Array) -> None:
     """Write the lower triangular L with ``L L.T = S``."""
     root(S, out)
-    insist(large.triangularize(out, out))
+    must_run(large.triangularize(out, out))
 
 
 @cholesky.register(Factored)
 def _stored_cholesky(S: Factored, out: Array) -> None:
     root(S, out)
     if not S.is_triangular():
-        insist(large.triangularize(out, out))
+        must_run(large.triangularize(out, out))
 
 
 @kernel(allocates=True)
 def root_product(S: Elliptical, out: Array) -> None:
     """Write ``F F.T``."""
     root(S, out)
-    insist(large.gram(out, out))
+    must_run(large.gram(out, out))
 
 
 @generic(allocates=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nbdist._jit import Array, Real, by_precision, copysign, fma, kernel, sqrt, strong, view
 from nbdist._jit.decorator import wrapping
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.scratch import fresh, origin
 from nbdist.kernels.covariance import dense, maps, packed
 from nbdist.kernels.covariance import dense_layout as layout
@@ -96,9 +96,9 @@ def by_marginals(structure: Structure) -> Any:
                 same &= seen[a] == indices[0, a]
             if not same:
                 seen, block = indices[0, :count].copy(), fresh(sizes(count, k).packed)
-                status = insist(maps.marginal(S, seen, is_float32, block))
+                status = must_run(maps.marginal(S, seen, is_float32, block))
                 if as_spark and not status:
-                    status = insist(spark.apply_rule(unpack(block)))
+                    status = must_run(spark.apply_rule(unpack(block)))
                 for a in range(count if wants_sd and not status else 0):
                     sd[a] = tile.sd_from(conditional_precision(unpack(block), a))
             t.notes[STATE, lane] = FACTORED

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nbdist._jit import Array, Real, by_precision, fma, kernel, sqrt, strong, view
-from nbdist._jit.deferred import insist
+from nbdist._jit.deferred import must_run
 from nbdist.kernels.covariance.dense import Dense
 from nbdist.kernels.covariance.missing import blocks, relations, tile
 from nbdist.kernels.covariance.missing.precision import (
@@ -66,7 +66,7 @@ def _fill_dense(S: Dense, flat: Array, width: int, wants_sd: bool, cov_sum: Arra
         t.notes[STATE, lane] = (UNCHECKED if related else FILLED) if clear else PENDING
         any_unchecked |= clear and related
     if any_unchecked:
-        insist(relations.fill_unchecked(S.packed, flat, width, indices[d:]))
+        must_run(relations.fill_unchecked(S.packed, flat, width, indices[d:]))
     for lane in range(width if only_means else 0):
         if t.notes[STATE, lane] == PENDING:
             return blocks.factor_definite_blocks(S.packed, flat, width)

@@ -7,7 +7,7 @@ by ``W.T W`` and the variances.
 import numpy as np
 
 from nbdist._jit import Array, Real, fma, kernel, strong, view
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.scratch import origin
 from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance import packed
@@ -34,7 +34,7 @@ def copy_with_table(cov: Array, out: Array) -> Real:
     if packed.has_density(out):
         S = unpack(out)
         if S.solves():
-            insist(layout.add_whitener(out))
+            must_run(layout.add_whitener(out))
         blas.gram(view(S.whitener, 0, (S.r, S.d)).T, view(out, len(cov), (S.d, S.d)))
         for j in range(S.d):
             out[len(cov) + S.d * S.d + j] = S.variance(j)

@@ -7,7 +7,7 @@ has a slack, the standard deviation by which a point may miss the support.
 import numpy as np
 
 from nbdist._jit import Array, Real, kernel, strong
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance import packed
 from nbdist.kernels.covariance.packed import NOISE, RANK
@@ -31,7 +31,7 @@ def sd_and_slack(cov: Array) -> tuple[Array, Array]:
     for i in range(len(F)):
         sd[i] = length(F[i])
     if not packed.has_full_rank(cov):
-        insist(roots.read_slack(cov, slack))
+        must_run(roots.read_slack(cov, slack))
     return sd, slack
 
 
@@ -128,7 +128,7 @@ def pack_image(
     for j in range(d):
         slack[j] *= slack[j] > _LEAST_SLACK * noise * sd[j]
     if A_is_float32:
-        noise = max(noise, insist(_float32_noise(A, sd)))
+        noise = max(noise, must_run(_float32_noise(A, sd)))
     bounds, new_slack, terms = np.empty(m), np.empty(m), np.empty((2, d))
     for i in range(m):
         for j in range(np.uint64(d)):

@@ -11,7 +11,7 @@
 import numpy as np
 
 from nbdist._jit import Array, Real, fma, kernel, like, sqrt, strong, view
-from nbdist._jit.deferred import deferred, insist, ran
+from nbdist._jit.deferred import deferred, must_run, ran
 from nbdist._jit.scratch import acquire, fresh, on_stack, release
 from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance import packed
@@ -156,7 +156,7 @@ def _by_eigenvalues(
     values, vectors = np.empty(count), fresh((count if 4 * count <= d else 0, d))
     if not (len(vectors) and ran(spectrum.leading(R, order[:count], is_float32, values, vectors))):
         values, vectors = np.empty(d), np.empty((0, d))
-        insist(spectrum.whole(R, values, vectors))
+        must_run(spectrum.whole(R, values, vectors))
     cutoff = rounding.cutoff(d, is_float32, values[-1])
     wider = rounding.wider_cutoff(d, is_float32, values[-1])
     if values[-count_above(values, wider)] > _WIDE_GAP * cutoff:
@@ -177,7 +177,7 @@ def _by_eigenvalues(
             return _store_singular(L[:, :rank], order, sd, sqrt(cutoff) * (rank < varied), out)
     if not len(vectors):
         vectors = fresh((d, d))
-        insist(spectrum.whole(R, values, vectors))
+        must_run(spectrum.whole(R, values, vectors))
     F = spectrum.root(values, vectors, min(rank, count_above(values, 0.0)), sd)
     if semidefinite and F.shape[1] == d:  # rounding stopped Cholesky's method
         blas.triangularize(F)
@@ -211,7 +211,7 @@ def _clip(S: Array, level: Real, out: Array) -> Real:
         for i in range(d - r):
             for j in range(d - r):
                 left[i, j] = S[order[r + i], order[r + j]] - left[i, j]
-        insist(spectrum.whole(left, values, vectors))
+        must_run(spectrum.whole(left, values, vectors))
         rest = spectrum.root(values, vectors, count_above(values, 0.0), np.ones(d - r))
         for i in range(d - r):
             moves.copy(rest[i : i + 1], F[order[r + i] : order[r + i] + 1, r : r + rest.shape[1]])
@@ -229,7 +229,7 @@ def _repair_by_size(S: Array, asymmetry: Real, is_float32: Real, out: Array) -> 
     if not asymmetry <= SLIGHT * largest:
         return ASYMMETRIC
     values, vectors, sd = np.empty(d), fresh((d, d)), np.ones(d)
-    insist(spectrum.whole(S, values, vectors[:0]))
+    must_run(spectrum.whole(S, values, vectors[:0]))
     if not -values[0] < SLIGHT * largest:
         return INDEFINITE
     nearest, R = fresh((d, d)), fresh((d, d))
@@ -237,7 +237,7 @@ def _repair_by_size(S: Array, asymmetry: Real, is_float32: Real, out: Array) -> 
     slack = np.full(d, sqrt(max(defect, asymmetry)))
     measure_asymmetry(nearest, sd)
     _correlate(nearest, sd, R)
-    insist(spectrum.whole(R, values, vectors))
+    must_run(spectrum.whole(R, values, vectors))
     cutoff = rounding.cutoff(d, is_float32, values[-1])
     F = spectrum.root(values, vectors, count_above(values, cutoff), sd)
     state = packed.REPAIRED_BY_SIZE if positive else packed.REPAIRED

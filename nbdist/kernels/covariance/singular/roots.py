@@ -9,7 +9,7 @@ there. All return a status.
 import numpy as np
 
 from nbdist._jit import Array, Real, fma, kernel, sqrt, strong, view
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.scratch import acquire, fresh, on_stack, release
 from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance import packed
@@ -101,7 +101,7 @@ def store_singular(L: Array, order: Array, noise: Real, slack: Array, out: Array
     if r < LARGE:  # a small matrix need not compile the blocked code
         cholesky.invert(W, W)
     else:
-        insist(large.invert(W, W))
+        must_run(large.invert(W, W))
     blas.product(1.0, standard[r:], W, 0.0, B)
     for i in range(r):
         out[LOGDET] += 2.0 * log(abs(L[i, i]))
@@ -162,7 +162,7 @@ def _pack_trapezoid(
     L: Array, order: Array, noise: Real, slack: Array, has_density: bool, out: Array
 ) -> Real:
     if has_density:
-        status = insist(store_singular(L, order, noise, slack, out))
+        status = must_run(store_singular(L, order, noise, slack, out))
     else:
         F = fresh(L.shape)
         for i in range(len(L)):

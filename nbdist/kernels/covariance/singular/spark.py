@@ -6,7 +6,7 @@ Points are projected on the span of what is kept, and the normaliser counts all 
 import numpy as np
 
 from nbdist._jit import Array, Real, kernel, sqrt, strong
-from nbdist._jit.deferred import deferred, insist
+from nbdist._jit.deferred import deferred, must_run
 from nbdist._jit.scratch import fresh
 from nbdist.kernels.covariance import dense_layout as layout
 from nbdist.kernels.covariance import operations, packed
@@ -69,7 +69,7 @@ def _truncate(cov: Array, has_cholesky: bool) -> Real:
     if not cholesky.is_finite(matrix):
         return NOT_FINITE
     values, vectors = np.empty(d), fresh((d, d))
-    insist(spectrum.whole(matrix, values, vectors))
+    must_run(spectrum.whole(matrix, values, vectors))
     rank = spectrum.count_above(values, cutoff(d, values[-1]))
     if not rank:
         return packed.NO_VARIANCE

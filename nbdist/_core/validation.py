@@ -64,7 +64,7 @@ def _check_parameters(family: Any, own: dict[str, BaseParameter[Any, Any]]) -> N
             and type(parameter) is not Bound
         ):
             try:
-                parameter.take(parameter.default, "raise")
+                parameter.validate(parameter.default, "raise")
             except ValueError as error:
                 _fail(family, f"the default is refused: {error}")
 
