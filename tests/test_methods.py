@@ -104,3 +104,42 @@ def test_a_vectors_moments_under_njit():
     assert_array_equal(std(loc, np.float32(3)), loc + 3, strict=True)
     with pytest.raises(numba.TypingError, match="works only in Python"):
         numba.njit(lambda dist: dist.mean)(Spherical(np.zeros(2), 1.0))
+
+
+def test_a_method_takes_only_the_point():
+    with pytest.raises(TypeError, match=r"declare it as hazard\(self, x\)"):
+
+        @nbdist.method
+        def hazard(self, x, lag):
+            """Return nothing."""
+
+
+def test_a_subclass_with_its_own_kernels_inherits_the_moments():
+    class Fast(nbdist.Normal):
+        class kernels:
+            log_weight = kernel(lambda x, loc, scale: -0.5 * ((x - loc) / scale) ** 2)
+            log_normalizer = kernel(lambda scale: np.log(scale * np.sqrt(2 * np.pi)))
+
+    dist = Fast(1.0, 1e200)
+    assert (dist.mean, dist.std, dist.var, dist.skewness) == (1.0, 1e200, np.inf, 0.0)
+    assert dist.entropy() == nbdist.Normal(1.0, 1e200).entropy()
+
+
+def test_a_parameter_called_mean_leaves_the_other_moments_alone():
+    class Tagged(nbdist.Gamma):
+        mean = Parameter(default=7.0)
+
+    assert (Tagged(3.0, 2.0).mean, Tagged(3.0, 2.0).var) == (7.0, 12.0)
+
+
+def test_one_moment_reaches_another_as_a_float():
+    class Huge(nbdist.ContinuousDistribution):
+        scale = Parameter(POSITIVE)
+
+        class kernels:
+            log_weight = kernel(lambda x, scale: 0.0)
+            log_normalizer = kernel(lambda scale: 0.0)
+            mean = kernel(lambda scale: 2)
+            var = kernel(lambda mean: mean**64)
+
+    assert Huge(1.0).var == 2.0**64

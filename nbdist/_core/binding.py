@@ -131,7 +131,9 @@ class _Binder(Source):
         """
         kind = self.kind
         for each in requests(kind.family, name):
-            is_stored = self.name not in MOMENTS or each in kind.parameters or each in kind.derived
+            is_moment = each in MOMENTS and has_kernel(kind.family, each)
+            is_field = each in kind.derived or (each in kind.parameters and not is_moment)
+            is_stored = is_field or self.name not in MOMENTS
             if is_stored or kind.axes_of(each):
                 yield each
             else:
@@ -154,8 +156,10 @@ class _Binder(Source):
 
     def argument(self, name: str, function: Any) -> str:
         kind = self.kind
-        if name in METHODS or name in self.inlined:
+        if name in METHODS:
             return self.invoke(name)
+        if name in self.inlined:  # as a float, which a field would be
+            return self.call(like, self.call(strong, "1.0"), self.invoke(name))
         if name in self.parts:
             place = str(list(kind.parts).index(name))
             fields = kind.fields_for([name])

@@ -187,7 +187,7 @@ class Distribution(Family):
         """Return what the method ``_<name>`` gives, or failing that the kernel of that name."""
         method = getattr(self, f"_{name}", None)
         with np.errstate(all="ignore"):
-            value = np.nan if not self.valid else method() if method else self._field(name)
+            value = np.nan if not self.valid else method() if method else self._by_kernel(name)
         axes = (2 * self._kind.event_axes)[: len(event_shape)]
         return labelled(self._as_result(value, event_shape), self._labels, axes)
 
@@ -206,11 +206,26 @@ class Distribution(Family):
         """The standard deviation of each coordinate."""
         return self._moment("std", self.event_shape)
 
+    def _by_kernel(self, name: str) -> Any:
+        """Return a moment from its kernel. A class that replaces the kernels still inherits it."""
+        owner = self._owner_of(name)
+        if owner is type(self):
+            return self._field(name)
+        return owner._build({key: self._values[key] for key in owner._parameters})._field(name)
+
+    @classmethod
+    def _owner_of(cls, name: str) -> Any:
+        if name in cls._parameters:
+            return cls
+        return next((base for base in cls.__mro__ if has_kernel(base, name)), cls)
+
     def _var(self) -> Any:
-        return self._field("var")
+        return self._by_kernel("var")
 
     def _std(self) -> Any:
-        return self._field("std") if has_kernel(type(self), "std") else np.sqrt(self._var())
+        if has_kernel(type(self), "std") or has_kernel(self._owner_of("var"), "std"):
+            return self._by_kernel("std")
+        return np.sqrt(self._var())
 
 
 class WithCdf(Distribution):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from nbdist._core import calls
-from nbdist._core.declaration import Method
+from nbdist._core.declaration import Method, arguments
 
 F = TypeVar("F")
 
@@ -13,6 +13,12 @@ F = TypeVar("F")
 def _running_kernel(function: Any) -> Any:
     """Return the Python method that runs the kernel which has `function`'s name."""
     name = function.__name__
+    _, *given = arguments(function)
+    if given[:1] != ["x"] or set(given) - {"x", "out", "work", "missing"}:
+        raise TypeError(
+            f"{name} runs a kernel at each point, so declare it as {name}(self, x). For other"
+            " arguments, write its body and use method(compiled=...)"
+        )
 
     def plain(self: Any, x: Any, out: Any = None, work: Any = None) -> Any:
         return calls.run(self, name, x, out)

@@ -9,6 +9,7 @@ import _thread
 import contextlib
 import ctypes
 import os
+import signal
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -163,8 +164,10 @@ def export(symbol: str, function: Callable[..., Any], *argtypes: Any) -> None:
         try:
             return bool(function(*args))
         except KeyboardInterrupt:
-            _thread.interrupt_main()
-            return True
+            pass
+        # Python checks for signals after each call that it makes, and would raise it here.
+        (_,) = map(_thread.interrupt_main, [signal.SIGINT])
+        return True
 
     _exported.append(exported)
     binding.add_symbol(symbol, ctypes.cast(exported, ctypes.c_void_p).value)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-MESSAGE = "nbdist: compiling for this first call; the code is kept on disk for next time"
+MESSAGE = "nbdist: compiling for this first call; later calls will be fast"
 DELAY = 2.0
 """Seconds of compiling before the message appears. A pause this long restarts the count."""
 

@@ -302,6 +302,25 @@ def test_ctrl_c_stops_a_call_that_would_take_days():
     assert finish(process) == "True"
 
 
+def test_ctrl_c_while_running_code_waits_for_a_compile():
+    script = """
+        import numpy as np, nbdist
+        from nbdist._jit import deferred
+
+        def interrupted(*args, **options):
+            raise KeyboardInterrupt
+
+        nbdist.Covariance(np.eye(2) + 1)
+        deferred.compiled = interrupted
+        try:
+            nbdist.Covariance(np.ones((2, 2)))
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    assert run("-c", handler + textwrap.dedent(script)) == "stopped"
+
+
 def test_cuda_without_the_extra():
     script = """
         import importlib.util, nbdist

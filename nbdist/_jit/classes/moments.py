@@ -14,6 +14,7 @@ from nbdist._jit.classes.methods import event_size, fields_for, lacks_density, s
 from nbdist._jit.classes.types import DistributionType, get_field
 from nbdist._jit.compiler import call
 from nbdist._jit.decorator import wrapping
+from nbdist._jit.sources import are_ours, sources_of
 from nbdist.kernels.special.elementary import NAN
 
 _OF_THE_DENSITY = ("entropy", "log_normalizer")
@@ -75,6 +76,9 @@ def type_moment(context: Any, dist: DistributionType, name: str) -> Call | None:
     root = name == "std" and not has_kernel(dist.family, name)
     source = "var" if root else name
     if source not in (*MOMENTS, "log_normalizer") or not has_kernel(dist.family, source):
+        return None
+    in_python = [getattr(dist.family, f"_{each}", None) for each in (name, source)]
+    if any(each and not are_ours(sources_of(each)) for each in in_python):
         return None
     bound, rank = bind(dist.kind, source), len(dist.kind.axes_of(source))
     if not dist.fields.keys() >= set(bound.fields):
