@@ -16,7 +16,7 @@ from nbdist._core.covariance.packing import CAUSES
 from nbdist._core.covariance.structures import Form
 from nbdist._core.declaration import OPTIONAL_METHODS, arguments, has_kernel, methods_of, requests
 from nbdist._core.domains import REAL
-from nbdist._core.parameters import MatrixParameter, Parameter, Part, Table
+from nbdist._core.parameters import MatrixParameter, Parameter, Part, Table, tables_of
 from nbdist._jit import kernel
 from nbdist._jit.calls import cached
 from nbdist._jit.loops.formula import Role, Slot
@@ -181,8 +181,7 @@ class Kind:
     @functools.cached_property
     def lazy(self) -> tuple[str, ...]:
         """The tables that compiled code fills only when it needs them."""
-        found = inspect.getmembers_static(self.family)
-        return tuple(name for name, value in found if isinstance(value, Table) and value.lazy)
+        return tuple(name for name, table in tables_of(self.family).items() if table.lazy)
 
     @functools.cached_property
     def ends(self) -> tuple[str, ...]:
@@ -202,7 +201,7 @@ class Kind:
                     order[name] = None
 
         visit(self.ends if self.lazy else ("log_normalizer", *self.ends))
-        visit(k for k, v in inspect.getmembers_static(family) if isinstance(v, Table))
+        visit(tables_of(family))
         visit(name for each in family.constraints for name in arguments(each.accepts))
         for method in (name for name in methods_of(family) if has_kernel(family, name)):
             visit(requests(family, method))

@@ -381,3 +381,11 @@ class Table:
         if instance is None:
             return self
         return instance._as_result(instance._field(self.name), instance._shape_of(self.name))
+
+
+def tables_of(family: type) -> dict[str, Table]:
+    """Return the tables that a class declares or inherits, in alphabetical order."""
+    attributes: dict[str, Any] = {}
+    for base in reversed(family.__mro__):
+        attributes |= vars(base)
+    return {name: value for name, value in sorted(attributes.items()) if isinstance(value, Table)}

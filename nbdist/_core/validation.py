@@ -1,7 +1,6 @@
 """Report the mistakes in a family's declaration, when its class is defined."""
 
 import difflib
-import inspect
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -23,7 +22,7 @@ from nbdist._core.parameters import (
     Dimension,
     Parameter,
     Part,
-    Table,
+    tables_of,
 )
 
 _OF_A_POINT = ("log_weight", "log_density", "mahalanobis", *CDF_GROUP[:4])
@@ -72,7 +71,7 @@ def _check_parameters(family: Any, own: dict[str, BaseParameter[Any, Any]]) -> N
 def _check_shapes(family: Any) -> None:
     parameters, support = family._parameters, family.support
     letters = {letter for parameter in parameters.values() for letter in parameter.axes}
-    tables = {k: v for k, v in inspect.getmembers_static(family) if isinstance(v, Table)}
+    tables = tables_of(family)
     for name, axes in {
         "event_axes": family.event_axes,
         **{k: t.axes for k, t in tables.items()},
@@ -153,7 +152,7 @@ def _check_kernels(family: Any) -> None:
     ends = [end for end in family.support.bounds or () if isinstance(end, str)]
     for name in (*ends, *[k for each in family.constraints for k in arguments(each.accepts)]):
         visit(name, ("a constraint",))
-    for name in (k for k in names if isinstance(inspect.getattr_static(family, k, None), Table)):
+    for name in tables_of(family):
         visit(name, ())
     # A module may hold kernels for other callers, such as a plain logpdf.
     for name in () if isinstance(family.kernels, ModuleType) else names:
