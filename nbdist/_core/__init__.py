@@ -19,5 +19,5 @@ over the array with `nbdist._engine`. Under ``@njit``, `nbdist._jit.classes` use
 
 The *rank* of a point or an operand is its number of event axes, not a matrix rank. `parameters` has
 what a class may declare, and `declaration` the names that its kernels may have. `validation`
-validates both, and `wiring` generates the constructor.
+checks both, and `wiring` generates the constructor.
 """
