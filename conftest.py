@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 
 import numpy as np
@@ -14,6 +15,9 @@ collect_ignore = [
 ]
 if importlib.util.find_spec("numba_cuda") is None:
     collect_ignore += ["nbdist/cuda", "tests/cuda", "tests/ptx.py"]
+
+# Compiling makes millions of objects, and Python would search them all for cycles again and again.
+gc.set_threshold(50_000, 20, 100)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -130,6 +130,7 @@ def test_mistakes_show_before_anything_runs():
         DIST.logpdf(x, out=np.empty(500))
 
 
+@pytest.mark.slow
 def test_on_a_cluster_of_processes():
     options = {"n_workers": 2, "threads_per_worker": 2, "dashboard_address": None}
     x = da.from_array(X, (64, 2))

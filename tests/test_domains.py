@@ -101,7 +101,7 @@ def test_a_stack_is_mapped_like_its_rows(domain, n, entries, rng):
 @each_domain
 def test_a_fits_gradient_has_no_jacobian(domain, n, entries, rng):
     u = rng.normal(size=n)
-    x, pull_back = Variable(u, domain).at(u)
+    x, pull_back = Variable(u, domain).constrain(u)
     g = rng.normal(size=x.shape)
     expect = differences(lambda u: np.sum(g * domain.constrain(u)[0]), u)
     assert_allclose(pull_back(g), expect, 1e-6, 1e-7)

@@ -50,6 +50,7 @@ def test_probit():
     assert np.mean((X @ beta > 0) == y) > 0.93
 
 
+@pytest.mark.slow
 def test_multivariate_probit():
     from docs.examples import multivariate_probit as example
 

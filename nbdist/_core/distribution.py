@@ -151,7 +151,7 @@ class Distribution(Family):
         weights : array_like of shape (rows,), optional
             Frequencies.
         **fixed
-            Parameters to pin. A truncated normal's bounds are given here, and never fitted. The
+            Parameters to fix. A truncated normal's bounds are given here, and never fitted. The
             skew families also take ``penalize=True``, which shrinks an `alpha` that the data do not
             determine; False gives the plain maximum, even at an edge. A family with no method of
             its own takes `start`, a dict of first guesses. ``progress=True`` shows a progress bar.

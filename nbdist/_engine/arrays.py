@@ -132,7 +132,7 @@ def rounding_error(number: float) -> float:
 
 
 def rounding(dtype: np.dtype[Any], *inputs: Any) -> float:
-    """Return the machine epsilon of the least precise input; 0 if none is coarser than `dtype`."""
+    """Return the machine epsilon of the least precise input; 0 if none is narrower than `dtype`."""
     epsilon = 0.0
     for each in inputs:
         kind = getattr(each, "narrowest", each.dtype)

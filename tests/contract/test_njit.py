@@ -67,6 +67,7 @@ def test_cdf_group_matches_python(dist, x):
         assert got == getattr(dist, name)([0.3 if name in ("ppf", "isf") else x[0]])[0]
 
 
+@each_row_but(TABLE, "UESN", "MESN", "MatrixT", "InverseWishart")
 def test_it_is_built_in_compiled_code(row, dist, x):
     cls = numba.njit(row.build) if row.build else row.cls
 

@@ -106,6 +106,7 @@ def test_densities_draws_and_gradients(cov, rng):
     assert_allclose([got.loc, got.scale], [expect.loc, np.diag(SUMS.T @ expect.scale @ SUMS)])
 
 
+@pytest.mark.slow
 def test_maps_missing_values_and_sparks_rule(cov, rng):
     dist, dense = MultivariateNormal(LOC, cov, "spark"), MultivariateNormal(LOC, S)
     A = rng.normal(size=(2, 5))

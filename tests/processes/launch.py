@@ -1,17 +1,23 @@
 """Start Python in a process of its own."""
 
+import atexit
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import nbdist
 
 ROOT = Path(__file__).parents[2]
+BYTECODE = tempfile.TemporaryDirectory()
+"""Where the processes share their bytecode, so that each imports quickly in any environment."""
+atexit.register(BYTECODE.cleanup)
 
 
 def start(*args, cwd=ROOT, **env):
+    env |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": BYTECODE.name}
     env = os.environ | {name: str(value) for name, value in env.items()}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen([sys.executable, *args], cwd=cwd, env=env, **options)

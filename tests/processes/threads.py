@@ -25,11 +25,15 @@ def fresh(_):
 
 
 def fraction_on_other_threads(_):
+    """Return the most of several calls, since a busy machine may leave one to a single thread."""
     work()
-    engine._pools.paused_until = 0  # these tests have more threads than cores
-    start = time.thread_time(), time.process_time()
-    DIST.rvs(10**6)
-    return 1 - (time.thread_time() - start[0]) / (time.process_time() - start[1])
+    fractions = []
+    for _ in range(10):
+        engine._pools.paused_until = 0  # these tests have more threads than cores
+        start = time.thread_time(), time.process_time()
+        DIST.rvs(10**6)
+        fractions.append(1 - (time.thread_time() - start[0]) / (time.process_time() - start[1]))
+    return max(fractions)
 
 
 @numba.njit(parallel=True, nogil=True)

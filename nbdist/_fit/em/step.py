@@ -139,8 +139,8 @@ class EStep(NamedTuple):
         formula = formula_of(expectation.imputer(self.form.unpack), *_IMPUTE)
         covariance = np.zeros((k, d * d if self.free.scale else 0))
         imputed, each = np.empty(x.shape), []
-        for j in range(k):
-            operands = [responsibilities[:, j], x, self.loc[j], self.packed[j], imputed]
+        for j, matrix in enumerate(self.packed):
+            operands = [responsibilities[:, j], x, self.loc[j], matrix, imputed]
             apply(formula, [*operands, covariance[j]], x.shape[:1], F64)
             each.append(moments.about(imputed, irls[:, j : j + 1], centres[j : j + 1]))
         joined = moments.Moments(*map(np.concatenate, zip(*each, strict=True)))
